@@ -1,0 +1,1 @@
+"""Kubernetes, Argo Server and the artifact store."""
