@@ -155,7 +155,7 @@ class Transport:
             try:
                 if response.status >= 400:
                     retry_after = response.headers.get("Retry-After", "")
-                    raise self.error(action, response.status, _message(response.read(CHUNK_BYTES)), retry_after)
+                    raise self.error(action, response.status, error_message(response.read(CHUNK_BYTES)), retry_after)
                 yield response
             finally:
                 # A reply that was read to its end has already given its connection back.
@@ -226,7 +226,7 @@ def _pool(login: Login) -> urllib3.HTTPConnectionPool:
     return pool
 
 
-def _message(body: bytes) -> str:
+def error_message(body: bytes) -> str:
     try:
         reply = json.loads(body)
         return str(reply["error"]["message"] if isinstance(reply.get("error"), dict) else reply["message"])
