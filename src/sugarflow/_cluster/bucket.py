@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
-from obstore.store import from_url
+from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
 from sugarflow._cluster.repository import StoreForbidden
 from sugarflow._cluster.settings import Store
 from sugarflow._cluster.transfers import Transfers
 from sugarflow._errors import ClusterError
+
+KINDS = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
 
 # S3's limits for an upload in parts.
 MIN_PART_BYTES = 5 << 20
@@ -37,10 +39,13 @@ class Bucket:
             **({"proxy_url": proxy} if proxy else {}),
             **store.client_options,
         }
+        kind, _, name = store.url.rstrip("/").partition("://")
+        if kind == "s3":
+            _shield_from_environment(options)
         with self._explained("open"):
-            if store.url.startswith("s3:"):
-                _shield_from_environment(options)
-            self._store = from_url(store.url, client_options=client, retry_config={"max_retries": 6}, **options)
+            self._store: ObjectStore = KINDS[kind](
+                name, client_options=client, retry_config={"max_retries": 6}, **options
+            )
 
     def upload(self, prefix: str, files: Mapping[str, Path]) -> None:
         transfers = Transfers()

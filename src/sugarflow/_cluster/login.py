@@ -146,7 +146,16 @@ def _from_kubeconfig(cluster: Cluster) -> Login:
         raise ClusterError(
             f"Cannot use the kubeconfig {place}: {cause}. Check it with `kubectl config view`."
         ) from None
-    namespace = loader.current_context["context"].get("namespace") or "default"
+    chosen = loader.current_context["context"]
+    users = {each["name"]: each.value.get("user") or {} for each in merged.config.value["users"]}
+    # The library logs a plugin's failure and goes on without credentials.
+    if (plugin := users.get(chosen.get("user"), {}).get("exec")) and not (
+        loaded.api_key or loaded.cert_file or cluster.token
+    ):
+        raise ClusterError(
+            f"The credential plugin {plugin.get('command')} in {place} failed. Install it, or log in with it again."
+        )
+    namespace = chosen.get("namespace") or "default"
     return replace(_from_configuration(loaded), namespace=namespace, context=context)
 
 
