@@ -1,0 +1,1 @@
+"""From a plan to manifests. Pure: no network, and the same bytes everywhere."""

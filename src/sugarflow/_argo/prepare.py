@@ -1,0 +1,441 @@
+"""From a plan's nodes to steps: adds a pod for each value that Argo needs and cannot compute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._runtime import plan as nodes
+from .._runtime.data import Shape
+from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
+from .._runtime.wire import ALWAYS_INLINE, cost, parameter_names, to_text
+from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten
+from .storage import INTO_ONE_POD, Storage, kinds_in
+from .translate import Translation, Untranslatable, known_length
+from .uploads import Uploads
+
+_LITERALS = 256 << 10  # Of a manifest's 1 MiB.
+_REPEATED_LITERAL = 16 << 10  # Copies of a text this short lie close enough in the status to compress.
+_WIDEST = 100  # How many values that may be stored one pod reads.
+_FOR_HELPERS = ("image", "image_pull_policy", "image_pull_secrets", "service_account", "security_context",
+                "node_selector", "tolerations", "affinity", "priority", "labels", "annotations")  # fmt: skip
+
+
+class _Level:
+    """The steps of one DAG, as they are made. `address` is its full address."""
+
+    def __init__(self, address: str, bindings: Mapping[str, Expr], repeated: bool) -> None:
+        self.address, self.bindings, self.repeated = address, bindings, repeated
+        self.steps: list[Step] = []
+        self.needs: list[Step] = []  # Of the step that is being made.
+        self.owner = ""  # Its part of the address.
+
+    def add(self, step: Step) -> None:
+        step.needs = list(self.needs)
+        self.steps.append(step)
+
+    def inside(self, address: str, bindings: Mapping[str, Expr] | None = None) -> _Level:
+        return _Level(
+            self.address + address, {**self.bindings, **(bindings or {})}, self.repeated or bindings is not None
+        )
+
+
+class Preparation:
+    def __init__(self, plan: Plan, uploads: Uploads) -> None:
+        plan = with_outputs_as_nodes(plan) if plan["settings"].get("fuse") else plan
+        self.plan, self.uploads = plan, uploads
+        self.shapes = dict(plan["shapes"])
+        self.storage = Storage(self.shapes)
+        self.literal_room = _LITERALS
+        self.length_of: dict[str, str] = {}  # Lists that one map gathered are equally long.
+        self.readers = _readers(plan)
+        first = next(node["settings"] for node in nodes.walk(plan["nodes"]) if node["kind"] == "call")
+        calls = [node for node in nodes.walk(plan["nodes"]) if node["kind"] == "call" and "image" in node["settings"]]
+        usable = {"image": calls[0]["settings"]["image"] if calls else "python:3-slim", **first, **plan["settings"]}
+        self.helper_settings = {name: usable[name] for name in _FOR_HELPERS if name in usable}
+        level = _Level("", {}, False)
+        if plan["settings"].get("fuse"):
+            level.add(self._group(plan["name"], "", plan["nodes"], plan, level))
+        else:
+            self._fill(level, plan["nodes"])
+        self.outputs = {name: self._output(name, expr, level) for name, expr in plan["outputs"].items()}
+        self.steps = level.steps
+        self.on_exit = plan["on_exit"] and self._call(plan["on_exit"], _Level("", {}, False))
+
+    def _fill(self, level: _Level, given: list[Node]) -> list[Step]:
+        made: dict[str, Step] = {}
+        for node in given:
+            level.needs, level.owner = [made[name] for name in node["needs"]], address_of(node, "")
+            build: Callable[[Any, _Level], Step] = getattr(self, "_" + node["kind"])
+            made[node["name"]] = build(node, level)
+            level.add(made[node["name"]])
+        level.needs, level.owner = _ends(level.steps), ""
+        return level.steps
+
+    # Expressions
+
+    def _bound(self, expr: Expr, level: _Level, batch: int | None = None, *, crowd: int = 1) -> Expr:
+        """`expr` with its items and literals as Argo passes them. `crowd` is how many share the room."""
+
+        def change(leaf: Expr) -> Expr:
+            if leaf[0] == "var":
+                return level.bindings.get(leaf[1], leaf)
+            if leaf[0] == "text" or (len(text := to_text(leaf[1])) <= ALWAYS_INLINE and '{"@file"' not in text):
+                return leaf
+            room = min(_REPEATED_LITERAL if level.repeated or batch is not None else INTO_ONE_POD, self.literal_room)
+            text = self.uploads.pack(leaf[1], room // large, batch if leaf is expr else None)
+            self.literal_room -= cost(text)
+            return ["text", text, len(leaf[1]) if type(leaf[1]) is list else None]
+
+        large = max(crowd, _large_literals([expr]), 1)
+        return rewritten(expr, change)
+
+    def _translation(self, expr: Expr, method: str) -> Translation | None:
+        translation = Translation(self.shapes, str)
+        try:
+            getattr(translation, method)(expr)
+        except Untranslatable:
+            return None
+        return translation
+
+    def _simple(self, expr: Expr, shape: Shape, level: _Level, method: str = "text") -> Expr:
+        """An expression that Argo can compute by itself. If `expr` is not, a step before this one does."""
+        translation = self._translation(expr, method)
+        if translation and not translation.guards:
+            return expr
+        return self._computed(expr if method == "text" else ["not", ["not", expr]], shape, level)
+
+    def _computed(self, expr: Expr, shape: Shape, level: _Level, *, copy: bool = False) -> Expr:
+        pod = self._evaluation("compute", expr, self._variable("value", shape), level, copy=copy)
+        level.add(pod)
+        level.needs = [*level.needs, pod]
+        return ["var", pod.outputs["value"]]
+
+    def _variable(self, name: str, shape: Shape) -> str:
+        self.shapes[variable := f"{len(self.shapes)}:{name}"] = shape
+        return variable
+
+    def _evaluation(self, label: str, expr: Expr, variable: str, level: _Level, *, copy: bool = False) -> Pod:
+        pod = Pod(label, level.owner, self.helper_settings)
+        pod.inputs, pod.outputs = {"value": self._narrow(expr, level)}, {"value": variable}
+        translation = None if copy else self._translation(expr, "text")
+        pod.guarded = bool(translation and translation.guards)
+        self.storage.written[variable] = f"{level.address}{level.owner}/value"
+        if pod.guarded:
+            self.storage.chosen[variable] = choices(expr)
+        return pod
+
+    def _narrow(self, expr: Expr, level: _Level) -> Expr:
+        """`expr`, with other pods joining its parts in groups if it reads too many for one."""
+        wide = sum(
+            leaf[0] == "var" and leaf[1] in self.shapes and not self.storage.is_number(leaf[1]) for leaf in leaves(expr)
+        )
+        if wide <= _WIDEST or expr[0] not in ("list", "tuple", "dict", "+") or len(expr) <= _WIDEST + 1:
+            return expr
+        if expr[0] == "+":
+            return self._narrow(["+", self._computed(expr[: _WIDEST + 1], ["Any"], level), *expr[_WIDEST + 1 :]], level)
+        needs, parts = level.needs, []
+        for at in range(1, len(expr), _WIDEST):
+            level.needs = needs
+            parts.append(self._computed([expr[0], *expr[at : at + _WIDEST]], ["Any"], level))
+        level.needs = [*needs, *level.steps[-len(parts) :]]
+        return ["|" if expr[0] == "dict" else "+", *parts]
+
+    def _output(self, name: str, expr: Expr, level: _Level) -> Expr:
+        """Parts that cannot fail to combine are left for Argo or the reader to join."""
+        level.owner = f"/{parameter_names(self.plan['outputs'])[name]}.output"
+        expr, shape = self._bound(expr, level), self.plan["output_shapes"][name]
+        if expr[0] == "each" and _only_joins(expr):
+            return expr
+        if expr[0] in ("list", "tuple", "record") or (expr[0] == "dict" and all(map(_is_plain_key, expr[1::2]))):
+            return expr if _only_joins(expr) else self._computed(expr, shape, level)
+        return self._simple(expr, shape, level)
+
+    def _late(self, node: Any, level: _Level) -> dict[str, list[Expr]]:
+        late = {
+            name: [self._simple(self._bound(it, level), ["str"], level) for it in exprs]
+            for name, exprs in node["late"].items()
+        }
+        for leaf in (leaf for exprs in late.values() for expr in exprs for leaf in choices(expr) if leaf[0] == "var"):
+            self.storage.read_by_argo.update(it[1] for it in self.storage.behind(leaf[1]))
+        return late
+
+    # Nodes
+
+    def _call(self, node: nodes.Call, level: _Level) -> Pod:
+        op = self.plan["ops"][node["op"]]
+        pod = Pod(node["name"] or op["name"], address_of(node, ""), node["settings"])
+        crowd = _large_literals(list(node["args"].values()))
+        pod.inputs = {
+            name: self._narrow(self._bound(expr, level, crowd=crowd), level) for name, expr in node["args"].items()
+        }
+        pod.op, pod.outputs, pod.catch, pod.late = node["op"], node["outputs"], node["catch"], self._late(node, level)
+        self._writes(pod, level.address)
+        if pod.catch:
+            self.storage.written[pod.catch[1]] = f"{level.address}{pod.address}/sf-failure"
+        return pod
+
+    def _writes(self, pod: Pod, address: str) -> None:
+        for field, parameter in output_names(pod).items():
+            self.storage.written[pod.outputs[field]] = f"{address}{pod.address}/{parameter}"
+
+    def _evaluate(self, node: nodes.Evaluate, level: _Level) -> Pod:
+        return self._evaluation(node["name"], self._bound(node["expr"], level), node["output"], level)
+
+    def _block(self, node: nodes.Block, level: _Level) -> Step:
+        address = address_of(node, "")
+        if node["settings"].get("fuse"):
+            pod = self._group(node["name"] or "fused", address, node["nodes"], node, level)
+            pod.settings = {
+                **pod.settings,
+                **{k: v for k, v in node["settings"].items() if k in ("mutexes", "semaphores")},
+            }
+            return pod
+        inner = level.inside(address)
+        nest = Nest(node["name"] or "steps", address, self._fill(inner, node["nodes"]), node["settings"])
+        nest.late = self._late(node, level)
+        if node["condition"]:
+            nest.condition = self._simple(self._bound(node["condition"], level), ["bool"], level, "truth")
+            nest.taken = node["taken"]
+        if node["cleanup"]:
+            nest.cleanup = self._call(node["cleanup"], level)
+        return nest
+
+    def _group(self, label: str, address: str, inside: list[Node], owner: Any, level: _Level, items: Any = ()) -> Pod:
+        """One pod for all of `inside`. Its outputs are the variables that anything outside reads."""
+        pod = Pod(
+            label,
+            address,
+            {**owner["settings"]["pod"], "parallelism": owner["settings"].get("parallelism", 0) * (not items)},
+        )
+        inner = {id(node) for node in nodes.walk(inside)}
+        made = [name for node in nodes.walk(inside) for name in _sets(node)]
+
+        def outside(leaf: Expr) -> Expr:
+            if leaf[0] == "var" and (leaf[1] in known or leaf[1] not in self.shapes):
+                return leaf
+            if (bound := self._bound(leaf, level, crowd=8)) is leaf and leaf[0] == "lit":
+                return leaf
+            pod.inputs[name := leaf[1] if leaf[0] == "var" else f"{len(pod.inputs)}:literal"] = bound
+            return ["var", name]
+
+        known = {*made, *items}
+        pod.nodes = [_with_expressions(node, lambda expr: rewritten(expr, outside)) for node in inside]
+        pod.outputs = {name: name for name in made if not self.readers.get(name, set()) <= inner}
+        if items:  # The same body may also run item by item, with the variables that it has there.
+            pod.outputs = {name: self._variable(name.rpartition(":")[2], self.shapes[name]) for name in pod.outputs}
+        pod.late = self._late(owner, level)
+        self._writes(pod, level.address)
+        return pod
+
+    def _map(self, node: nodes.Map, level: _Level) -> Fan:
+        settings, body, address = node["settings"], node["nodes"], address_of(node, "")
+        batch, shares = settings.get("batch", 0), "pod" in settings
+        sources = {item: self._source(expr, self.shapes[item], batch, level) for item, expr in node["sources"].items()}
+        distinct = {self.length_of.get(it[1], it[1]) if it[0] == "var" else repr(it): it for it in sources.values()}
+        count: Expr = ["length", *distinct.values()]
+        known = known_length(count[1]) if len(set(map(known_length, count[1:]))) == 1 else None
+        if not shares and (known is None or known > MAX_BATCHES):
+            message = (
+                f"this map has over {MAX_BATCHES} items, and its steps cannot share a pod. Map over groups of items"
+            )
+            count = ["if", [">", count, ["lit", MAX_BATCHES]], ["fail", ["lit", "LimitError"], ["lit", message]], count]
+            known = None
+        fan = Fan(
+            node["name"],
+            address,
+            ["lit", known] if known is not None else self._simple(count, ["int"], level),
+            settings,
+        )
+        only = body[0] if len(body) == 1 else None
+        if shares and only and only["kind"] == "call" and not only["catch"]:
+            short = {item: ["var", f"it{at or ''}"] for at, item in enumerate(sources)}
+            inner = level.inside(address + "/-", short)
+            fan.pod = self._call({**only, "late": {}}, inner)
+            fan.pod.late, fan.pod.address = self._late(node, level), "/-" + fan.pod.address
+            fan.pod.over = {short[item][1]: expr for item, expr in sources.items()}
+            if inner.steps:
+                raise TooWide(node["name"])
+            fan.gather = {outer: (None, source) for outer, source in node["gather"].items()}
+        else:
+            whole = only and only["kind"] == "block" and only["settings"].get("fuse")
+            if shares and (batch > 1 or whole or known is None or known > MAX_PODS):
+                fan.pod = self._group(node["name"] or "items", address + "/-", body, node, level, sources)
+                fan.pod.address, fan.pod.over = "/-", sources
+            if not shares or not (batch > 1 or whole or (known or 0) > MAX_PODS):
+                own = self._items(fan, node, sources, level)
+            fan.gather = {
+                outer: (own[source] if fan.steps is not None else None, fan.pod and fan.pod.outputs[source])
+                for outer, source in node["gather"].items()
+            }
+        for outer, variables in fan.gather.items():
+            self.storage.gathered[outer], self.length_of[outer] = list(filter(None, variables)), level.address + address
+            fan.keys[outer] = [place[len(level.address + address) :] for place in self.storage.places(outer) or ()]
+        return fan
+
+    def _source(self, expr: Expr, item: Shape, batch: int, level: _Level) -> Expr:
+        """A list that a map reads. One with files must be laid out in the store, for each pod to load its share."""
+        expr = self._bound(expr, level, batch)
+        if expr[0] not in ("var", "lit", "text", "range") and (expr[0] == "if" or kinds_in(item) & {"Path", "object"}):
+            expr = self._simple(expr, ["list", item], level)
+        for leaf in choices(expr):
+            for _, variable, *_ in self.storage.behind(leaf[1]) if leaf[0] == "var" else ():
+                self.storage.spread.setdefault(variable, batch)
+        return expr
+
+    def _items(self, fan: Fan, node: nodes.Map, sources: Mapping[str, Expr], level: _Level) -> dict[str, str]:
+        """Give `fan` the steps of one item. Returns, for each variable that is gathered, the one to take."""
+        fan.index, bindings = self._variable("index", ["int"]), {}
+        for item, source in sources.items():
+            if source[0] in ("var", "lit", "text") or (source[0] == "if" and kinds_in(self.shapes[item]) & {"Path"}):
+                fan.lists[name := self._variable("items", ["list", self.shapes[item]])] = source
+                self.storage.chosen[name], source = choices(source), ["var", name]
+            index: Expr = ["var", fan.index]
+            plain_range = source[0] == "range" and len(source) <= 3
+            bindings[item] = (
+                ["get", source, index] if not plain_range else ["+", source[1], index] if len(source) == 3 else index
+            )
+        inner = level.inside(fan.address + "/-", bindings)
+        fan.steps, own = self._fill(inner, node["nodes"]), {}
+        for at, source in enumerate(dict.fromkeys(node["gather"].values())):
+            places = self.storage.places(source)
+            inner.owner = f"/~copy.{at}"
+            foreign = places is None or not all(place.startswith(inner.address + "/") for place in places)
+            own[source] = (
+                self._computed(["var", source], self.shapes[source], inner, copy=True)[1] if foreign else source
+            )
+        return own
+
+    def _loop(self, node: nodes.Loop, level: _Level) -> Repeat:
+        repeat = Repeat(node["name"], address_of(node, ""), node["limit"])
+        repeat.first = {
+            name: self._simple(self._bound(it, level), self.shapes[name], level) for name, it in node["first"].items()
+        }
+        self.storage.chosen.update({name: choices(expr) for name, expr in repeat.first.items()})
+        inner = level.inside(repeat.address + "/-", {})
+        repeat.steps = self._fill(inner, node["nodes"])
+        ends, computed = inner.needs, []
+        for name, expr in node["next"].items():
+            inner.needs, inner.owner = ends, "/next.0"
+            repeat.next[name] = self._simple(self._bound(expr, inner), self.shapes[name], inner)
+            self.storage.chosen[name] = self.storage.chosen[name] + choices(repeat.next[name])
+            computed.append((expr, repeat.next[name]))
+        inner.needs, inner.owner = _ends(inner.steps), "/until.0"
+        repeat.until = self._simple(self._bound(_reusing(node["until"], computed), inner), ["bool"], inner, "truth")
+        for name, spread in [(name, self.storage.spread[name]) for name in repeat.next if name in self.storage.spread]:
+            self.storage.spread.update(
+                {it[1]: spread for it in self.storage.behind(name) if it[1] not in self.storage.spread}
+            )
+        repeat.last = node["last"]
+        self.storage.chosen.update({result: choices(repeat.next[state]) for result, state in node["last"].items()})
+        repeat.give_up = Pod("limit", "", self.helper_settings)
+        repeat.give_up.inputs = {"value": ["fail", ["lit", "LimitError"], ["lit", limit_reached(node["limit"])]]}
+        return repeat
+
+
+class TooWide(Exception):
+    """A mapped op is given more separate values than one pod can load."""
+
+
+def output_names(pod: Pod) -> dict[str, str]:
+    """The parameter for each output of a pod."""
+    return parameter_names(pod.outputs) if pod.nodes is None else readable_names(pod.outputs)
+
+
+def readable_names(variables: Any) -> dict[str, str]:
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for variable in variables:
+        names[variable] = readable_name(variable, taken)
+        taken.add(names[variable])
+    return names
+
+
+def readable_name(variable: str, taken: Any) -> str:
+    """A parameter name that says what made the variable, and does not depend on its numbering."""
+    path, _, field = variable.rpartition(":")
+    step = re.sub(r"-\d+$", "", path.rstrip("/").rpartition("/")[2]) if "/" in path else ""
+    base = (
+        re.sub(r"\W+", "-", step if field == "result" else f"{step}-{field}", flags=re.ASCII).strip("-")[:40] or "value"
+    )
+    base = "v-" + base if base.startswith("sf-") else base
+    name, number = base, 1
+    while name in taken:
+        number += 1
+        name = f"{base}-{number}"
+    return name
+
+
+def _ends(steps: list[Step]) -> list[Step]:
+    needed = {need for step in steps for need in step.needs}
+    return [step for step in steps if step not in needed]
+
+
+def _large_literals(exprs: list[Expr]) -> int:
+    return sum(
+        leaf[0] == "lit" and type(leaf[1]) in (str, list, dict) and len(to_text(leaf[1])) > 1024
+        for expr in exprs
+        for leaf in leaves(expr)
+    )
+
+
+def _is_plain_key(expr: Expr) -> bool:
+    return expr[0] == "lit" and type(expr[1]) is str and not expr[1].startswith("@")
+
+
+def _only_joins(expr: Expr) -> bool:
+    if expr[0] in ("var", "lit", "text"):
+        return True
+    if expr[0] == "each" and len(expr) > 5 and not all(source[0] == "var" for source in expr[4:]):
+        return False
+    return expr[0] in ("list", "tuple", "dict", "record", "if", "each") and all(
+        map(_only_joins, expr[2 if expr[0] == "each" else 1 :])
+    )
+
+
+def _reusing(expr: Expr, computed: list[tuple[Expr, Expr]]) -> Expr:
+    """`expr`, reading the values that have been computed already."""
+    for original, result in computed:
+        if repr(expr) == repr(original):
+            return result
+    return expr if expr[0] in ("var", "lit", "each") else [expr[0], *(_reusing(part, computed) for part in expr[1:])]
+
+
+_EXPRESSIONS = ("args", "sources", "first", "next")
+
+
+def _expressions(node: Any) -> list[Expr]:
+    late = [expr for exprs in node.get("late", {}).values() for expr in exprs]
+    single = [node[key] for key in ("expr", "condition", "until") if node.get(key)]
+    gathered = [["var", name] for name in node.get("gather", {}).values()]
+    return [*late, *single, *gathered, *(expr for key in _EXPRESSIONS for expr in node.get(key, {}).values())]
+
+
+def _with_expressions(node: Any, change: Callable[[Expr], Expr]) -> Any:
+    """A node for the scheduler in a pod, which has no use for the settings of pods."""
+    made = {**node, "late": {}}
+    made.update({key: {name: change(it) for name, it in node[key].items()} for key in _EXPRESSIONS if key in node})
+    made.update({key: change(node[key]) for key in ("expr", "condition", "until") if node.get(key)})
+    made.update({"nodes": [_with_expressions(inner, change) for inner in node["nodes"]]} if "nodes" in node else {})
+    made.update({"cleanup": _with_expressions(node["cleanup"], change)} if node.get("cleanup") else {})
+    made["settings"] = {name: value for name, value in node.get("settings", {}).items() if name in nodes.IN_THE_RUNTIME}
+    return made
+
+
+def _sets(node: Any) -> list[str]:
+    single = [node[key] for key in ("output", "taken") if key in node]
+    keyed = [name for key in ("sources", "gather", "first", "last") for name in node.get(key, ())]
+    return [*node.get("outputs", {}).values(), *node.get("catch", ()), *single, *keyed]
+
+
+def _readers(plan: Plan) -> dict[str, set[int]]:
+    readers: dict[str, set[int]] = {}
+    everything = [
+        *((id(node), _expressions(node)) for node in nodes.walk(plan["nodes"])),
+        (0, list(plan["outputs"].values())),
+    ]
+    for reader, exprs in everything:
+        for leaf in (leaf for expr in exprs for leaf in leaves(expr) if leaf[0] == "var"):
+            readers.setdefault(leaf[1], set()).add(reader)
+    return readers

@@ -1,0 +1,223 @@
+"""The spec of a whole workflow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._ops.settings import merged
+from .._runtime.blobs import Blobs
+from .._runtime.data import Data, describe
+from .._runtime.plan import Expr, Plan
+from .._runtime.wire import parameter_names, to_text
+from . import plain, runtime
+from .compile import Compiler
+from .dag import Dag, Source
+from .leaf import ENDING, Leaves
+from .nesting import MAX_TASKS, pods_at_least, reshaped
+from .pod_settings import locks, run_volume
+from .prepare import Preparation, TooWide
+from .steps import Pod, walk
+from .storage import INTO_ONE_POD, kinds_in
+from .templates import Templates
+from .translate import quoted
+from .uploads import Uploads
+
+ENTRY = "main"
+_NOT_GIVEN = '{"@ this input is required'
+_MAX_TEMPLATES, _MAX_DEPTH = 200, 100
+_FAILURES = (
+    "toBase64(toJson(take(filter(fromJSON(fromJSON(workflow.failures)) ?? [], "
+    "#.message != '' && !(#.message contains '(exit code 75)') && !(#.message endsWith '(caught)')), 25)))"
+)
+
+
+class DoesNotFit(Exception):
+    """A workflow is beyond one of Argo's limits. The text says which, and what to do."""
+
+
+class Compiled(NamedTuple):
+    spec: dict[str, Any]
+    uploads: Uploads
+    input_budgets: dict[str, tuple[int, int | None]]  # Bytes inline, and the `batch` of a map over it.
+    pods: int
+
+
+def compile_plan(plan: Plan, blobs: Blobs, *, lines: bool = False) -> Compiled:
+    """With `lines`, tracebacks get the user's files and lines, and so any edit changes every op below it."""
+    for flatten, generic in ((False, False), (True, False), (True, True)):
+        try:
+            compiled = _compiled(plan, Uploads(blobs), lines=lines, flatten=flatten, generic=generic)
+        except TooWide as error:
+            raise DoesNotFit(
+                f"The map {error} is given over 100 separate values. Gather them with an op first."
+            ) from None
+        if len(compiled.spec["templates"]) <= _MAX_TEMPLATES:
+            return compiled
+    raise DoesNotFit(
+        f"It needs {len(compiled.spec['templates'])} templates, and Argo takes {_MAX_TEMPLATES}. Each branch, loop and "
+        "distinct set of pod settings needs one. Repeat them with .map() or each(), or set fuse=True."
+    )
+
+
+def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, generic: bool) -> Compiled:
+    prepared = Preparation(plan, uploads)
+    storage, settings = prepared.storage, plan["settings"]
+    ending = [prepared.on_exit] if prepared.on_exit else []
+    budgets = storage.budgets([*prepared.steps, *ending])
+    compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, lines=lines, generic=generic))
+    names = parameter_names(plan["inputs"])
+    entry = _entry(plan, prepared, "inputs")
+    # Argo's linter wants a default for an input with no value. Argo still refuses to start a run without one.
+    entry.inputs = {names[name]: None if name in plan["defaults"] else {"default": _NOT_GIVEN} for name in names}
+    compiler.fill(entry, reshaped(prepared.steps, flatten=flatten))
+    for name, parameter in parameter_names(plan["outputs"]).items():
+        shape, code = plan["output_shapes"][name], _output(entry, prepared.outputs[name])
+        entry.output(parameter, plain.output_code(code.code, shape) or code)
+        entry.outputs[parameter]["description"] = to_text(
+            f"{name}: {'str' if plain.is_text(shape) else describe(shape)}"
+        )[1:-1]
+    on_exit = prepared.on_exit and _on_exit(compiler, _entry(plan, prepared, "workflow"), prepared.on_exit)
+    templates = Templates([ENTRY, "on-exit"])
+    templates.name(entry)
+    _check_shape(templates, entry)
+    handler = [{"name": "on-exit", "steps": [[templates.call(on_exit)]]}] if on_exit else []
+    input_budgets = {name: (budgets.get(it, 512), storage.spread.get(it)) for name, it in plan["inputs"].items()}
+    pods = [step for step in walk([*prepared.steps, *ending]) if isinstance(step, Pod)]
+    spec = {
+        "entrypoint": ENTRY,
+        **({"arguments": {"parameters": _parameters(plan, uploads, input_budgets)}} if names else {}),
+        **({"onExit": "on-exit"} if handler else {}),
+        **_run_settings(settings, pods),
+        "templates": [*templates.finished(), *handler],
+    }
+    spec = merged(spec, settings.get("argo", {}).get("spec", {}))
+    if "podSpecPatch" in spec:
+        raise DoesNotFit(
+            'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
+        )
+    spec["podSpecPatch"] = runtime.pod_patch(_modules(prepared, pods))
+    return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
+
+
+def _entry(plan: Plan, prepared: Preparation, holder: str) -> Dag:
+    """A DAG at the top, whose inputs are the parameters of `holder`."""
+    entry = Dag(ENTRY, prepared.shapes, indexed=False)
+    entry.name, entry.step = ENTRY, ""
+    for name, parameter in parameter_names(plan["inputs"]).items():
+        variable, code = plan["inputs"][name], f"{holder}.parameters['{parameter}']"
+        converted = plain.input_code(code, plan["shapes"][variable])
+        entry.have[variable] = (
+            Source.of_code(converted[1:-1]) if converted else Source(f"{{{{{holder}.parameters.{parameter}}}}}", code)
+        )
+    return entry
+
+
+def _output(entry: Dag, expr: Expr) -> Source:
+    if expr[0] not in ("list", "tuple", "dict", "record", "each", "if"):
+        return entry.value(expr)
+    if any(kind in repr(expr) for kind in ("['each', [", "['if', ")) and expr[0] != "if":
+        return Source.of_code("'=' + " + _spelled(entry, expr))  # Only a reader can join these.
+    if expr[0] == "if":
+        return entry.value(expr)
+    keyed = expr[2:] if expr[0] == "record" else expr[1:]
+    if expr[0] in ("dict", "record"):
+        parts = [
+            f"{quoted(to_text(key[1]) + ':')} + {_output(entry, part).code}"
+            for key, part in zip(keyed[::2], keyed[1::2], strict=True)
+        ]
+        parts = [quoted('"@record":' + to_text(expr[1][1])), *parts] if expr[0] == "record" else parts
+    else:
+        parts = [_output(entry, part).code for part in keyed]
+    start, end = {"list": ("[", "]"), "tuple": ('{"@tuple":[', "]}")}.get(expr[0], ("{", "}"))
+    return Source.of_code(f"{quoted(start)} + join([{', '.join(parts)}], ',') + {quoted(end)}")
+
+
+def _spelled(entry: Dag, expr: Expr) -> str:
+    """Code for the JSON of an expression."""
+    if expr[0] == "var" and expr[1] not in entry.shapes:
+        return quoted(to_text(expr))
+    if expr[0] in ("var", "lit", "text"):
+        return f"""'["lit",' + {entry.value(expr).code} + ']'"""
+    start = 2 if expr[0] == "each" else 1
+    parts = [*(quoted(to_text(part)) for part in expr[:start]), *(_spelled(entry, part) for part in expr[start:])]
+    return f"'[' + join([{', '.join(parts)}], ',') + ']'"
+
+
+def _on_exit(compiler: Compiler, scope: Dag, pod: Pod) -> dict[str, Any]:
+    arguments = {
+        **scope.place(pod.address),
+        ENDING: f"{{{{workflow.status}}}} {{{{={_FAILURES}}}}}",
+        **compiler.arguments(scope, pod),
+    }
+    return scope.tasks[scope.add(pod.label, compiler.leaves.template_for(pod, arguments), arguments)]
+
+
+def _parameters(plan: Plan, uploads: Uploads, budgets: Mapping[str, tuple[int, int | None]]) -> list[dict[str, Any]]:
+    parameters = []
+    for name, parameter in parameter_names(plan["inputs"]).items():
+        shape, entry = plan["shapes"][plan["inputs"][name]], {"name": parameter}
+        if name in plan["defaults"]:
+            entry["value"] = input_text(plan["defaults"][name], shape, uploads, INTO_ONE_POD // 4, budgets[name][1])
+        parameters.append({**entry, "description": to_text(f"{name}: {describe(shape)}")[1:-1], **plain.options(shape)})
+    return parameters
+
+
+def input_text(data: Data, shape: list[Any], uploads: Uploads, budget: int, batch: int | None) -> str:
+    return plain.as_typed(uploads.pack(data, budget, batch), shape)
+
+
+def _run_settings(settings: Mapping[str, Any], pods: list[Pod]) -> dict[str, Any]:
+    fields = locks(settings, {})
+    if "service_account" in settings:
+        fields["serviceAccountName"] = settings["service_account"]
+    if "parallelism" in settings and not settings.get("fuse"):
+        fields["parallelism"] = settings["parallelism"]
+    if "deadline" in settings:
+        fields["activeDeadlineSeconds"] = math.ceil(settings["deadline"])
+    if "delete_pods" in settings:
+        fields["podGC"] = {"strategy": "OnPodSuccess" if settings["delete_pods"] == "on_success" else "OnPodCompletion"}
+    if "delete_run_after" in settings:
+        fields["ttlStrategy"] = {"secondsAfterCompletion": math.ceil(settings["delete_run_after"])}
+    if "delete_artifacts" in settings:
+        strategy = "OnWorkflowDeletion" if settings["delete_artifacts"] == "with_run" else "OnWorkflowCompletion"
+        fields["artifactGC"] = {"strategy": strategy, "forceFinalizerRemoval": True}
+    volumes = {it["name"]: it for pod in pods for it in pod.settings.get("volumes", {}).values() if it["kind"] == "run"}
+    claims = [
+        {
+            "metadata": {"name": run_volume(name)},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "resources": {"requests": {"storage": volume["size"]}},
+                **({"storageClassName": volume["storage_class"]} if volume["storage_class"] else {}),
+            },
+        }
+        for name, volume in volumes.items()
+    ]
+    return {
+        **fields,
+        **({"volumeClaimTemplates": claims, "volumeClaimGC": {"strategy": "OnWorkflowCompletion"}} if claims else {}),
+    }
+
+
+def _modules(prepared: Preparation, pods: list[Pod]) -> list[str]:
+    shapes = [shape for op in prepared.plan["ops"].values() for shape in (op["result"], *op["inputs"].values())]
+    files = any(kinds_in(shape) & {"Path", "Any", "object"} for shape in shapes)
+    groups = any(pod.nodes is not None or pod.over or "timeout" in pod.settings for pod in pods)
+    return [
+        *runtime.ALWAYS,
+        *runtime.FOR_FILES * files,
+        *runtime.FOR_GROUPS * groups,
+        *runtime.FOR_ON_EXIT * bool(prepared.on_exit),
+    ]
+
+
+def _check_shape(templates: Templates, entry: Dag) -> None:
+    if templates.depths[entry] >= _MAX_DEPTH:
+        raise DoesNotFit(
+            f"Its blocks and loops can nest {templates.depths[entry]} deep, and Argo stops at {_MAX_DEPTH}. "
+            "Lower the limit of a loop, or put the inner loop in a sub-workflow with fuse=True."
+        )
+    if any(len(template["dag"]["tasks"]) > MAX_TASKS for template in templates.finished() if "dag" in template):
+        raise DoesNotFit("Too many of its steps each read hundreds of others. Gather their results with .map().")

@@ -1,0 +1,5 @@
+"""The `sugarflow` command."""
+
+from .main import main
+
+__all__ = ["main"]

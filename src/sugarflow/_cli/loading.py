@@ -1,0 +1,127 @@
+"""Finding workflows in a file or module, without starting any."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from contextlib import redirect_stdout
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from types import ModuleType
+
+from .._errors import SugarflowError, suggest
+from .._graph.nodes import SubWorkflow, walk
+from .._ops.modules import import_root
+from .._shipping.module import LOADED_UP_TO
+from .._workflow import Workflow
+
+
+class _Started(BaseException):
+    """Not an Exception, so that the file's own handlers let it through."""
+
+
+def one_workflow(target: str) -> Workflow:
+    found = workflows(target)
+    if len(found) > 1:
+        raise SugarflowError(
+            f"{target} has several workflows. Name one: {', '.join(f'{target}:{name}' for name in found)}"
+        )
+    return next(iter(found.values()))
+
+
+def workflows(target: str, *, every: bool = False) -> dict[str, Workflow]:
+    """The one that `target` names, or those in it that are not part of another. With `every`, there may be none."""
+    source, _, name = target.rpartition(":")
+    if not source or os.path.exists(target) or not name.replace("-", "_").isidentifier():
+        source, name = target, ""
+    module, started = _load(source)
+    found = {key: value for key, value in vars(module).items() if isinstance(value, Workflow)}
+    if started and started not in found.values():
+        found[started.name] = started
+    if name:
+        matches = {key: value for key, value in found.items() if name in (key, value.name)}
+        if not matches:
+            raise SugarflowError(f"{source} has no workflow {name!r}. {suggest(name, found)}")
+        return {name: matches.get(name) or next(iter(matches.values()))}
+    own = {key: value for key, value in found.items() if value._place.file == module.__file__}
+    found = {
+        key: value for value, key in {value: key for key, value in (own if own or every else found).items()}.items()
+    }
+    if started and not every:
+        return {started.name: started}
+    if not found and not every:
+        raise SugarflowError(
+            f"{source} has no workflow at its top level. Define one with @workflow or `with Workflow() as wf:`, "
+            'outside `if __name__ == "__main__":`.'
+        )
+    if len(found) == 1:
+        return found
+    with redirect_stdout(sys.stderr):
+        parts = [
+            node.template.source
+            for value in found.values()
+            for node in walk(value._graph().root)
+            if isinstance(node, SubWorkflow)
+        ]
+    return {key: value for key, value in found.items() if value._template.source not in parts}
+
+
+def _load(source: str) -> tuple[ModuleType, Workflow | None]:
+    """Run the module up to its first run or submit. What it prints goes to standard error."""
+
+    def stop(workflow: Workflow) -> None:
+        raise _Started(workflow)
+
+    file = _file_of(source)
+    root, name = import_root(file) if os.path.isfile(source) else (os.getcwd(), source)
+    sys.path[:0] = [
+        folder
+        for folder in dict.fromkeys([root, os.path.dirname(file)])
+        if folder not in sys.path and (folder == root or os.path.isfile(source))
+    ]
+    arguments, sys.argv, Workflow._before_start = sys.argv, [file], stop
+    try:
+        with redirect_stdout(sys.stderr):
+            if "." in name:
+                import_module(name.rpartition(".")[0])
+            if name not in sys.modules:
+                spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
+                assert spec
+                assert spec.loader
+                sys.modules[name] = module = module_from_spec(spec)
+                spec.loader.exec_module(module)
+            elif os.path.abspath(getattr(sys.modules[name], "__file__", None) or "") != file:
+                raise SugarflowError(f"{source} has the name of another module, {name}. Rename the file.")
+        return sys.modules[name], None
+    except _Started as started:
+        frames = [
+            (frame, line)
+            for frame, line in traceback.walk_tb(started.__traceback__)
+            if frame.f_code.co_name == "<module>"
+        ]
+        LOADED_UP_TO.update({frame.f_code.co_filename: line for frame, line in frames})
+        if name not in sys.modules or len(frames) > 1:
+            place = f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}"
+            raise SugarflowError(
+                f'{place} starts a run when it is imported. Put that under `if __name__ == "__main__":`.'
+            ) from None
+        return sys.modules[name], started.args[0]
+    finally:
+        sys.argv, Workflow._before_start = arguments, None
+
+
+def _file_of(source: str) -> str:
+    if os.path.isfile(source):
+        return os.path.abspath(source)
+    if all(part.isidentifier() for part in source.split(".")) and not source.endswith(".py"):
+        sys.path[:0] = [os.getcwd()] * (os.getcwd() not in sys.path)
+        parent = source.rpartition(".")[0]
+        with redirect_stdout(sys.stderr):
+            spec = find_spec(source) if not parent or find_spec(source.partition(".")[0]) else None
+        if spec and spec.origin:
+            return spec.origin
+    if os.path.isdir(source):
+        raise SugarflowError(f"{source} is a folder. Name a Python file in it.")
+    raise SugarflowError(f"There is no file or module {source}. Give FILE, FILE:NAME or package.module:NAME.")

@@ -1,0 +1,137 @@
+"""The commands that take a run, local or on a cluster."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from .._download import copied
+from .._errors import ClusterError, SugarflowError, suggest
+from .._run import RunFailed, is_within
+from .._runs import attach, cluster_runs, local_runs
+from .common import cluster_options, follow, json_option, say
+from .printing import duration, print_json, print_outputs, print_table
+
+if TYPE_CHECKING:
+    from .._cluster.settings import Cluster
+
+
+@click.command("list")
+@click.option("--local", is_flag=True, help="Do not ask a cluster.")
+@click.option("--limit", default=20, type=click.IntRange(1), show_default=True, help="How many to show.")
+@json_option
+@cluster_options
+def list_runs(local: bool, limit: int, as_json: bool, cluster: Cluster | None) -> None:
+    """List local and cluster runs, newest first."""
+    from datetime import datetime
+
+    found = [] if cluster else local_runs()
+    try:
+        found += [] if local else cluster_runs(cluster)
+    except ClusterError as error:
+        if cluster:
+            raise
+        say(f"Only local runs are shown. {error}")
+    found = sorted(found, key=lambda run: -run.started)[:limit]
+    times = [[None if at is None else datetime.fromtimestamp(at).astimezone() for at in run[3:]] for run in found]
+    if as_json:
+        return print_json(
+            [{**run._asdict(), "started": at[0], "finished": at[1]} for run, at in zip(found, times, strict=True)]
+        )
+    rows = [
+        [
+            *run[:3],
+            f"{at[0]:%Y-%m-%d %H:%M}",
+            duration((run.finished or time.time()) - run.started) if run.finished or run.status != "Failed" else "",
+        ]
+        for run, at in zip(found, times, strict=True)
+    ]
+    return print_table(["NAME", "WHERE", "STATUS", "STARTED", "TOOK"], rows)
+
+
+@click.command()
+@click.argument("name")
+@click.option("-w", "--watch", is_flag=True, help="Follow the run until it ends.")
+@json_option
+@cluster_options
+def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> None:
+    """Show a run's steps. Exits with 1 if the run has failed."""
+    from .progress import Rows, plain_line
+
+    run = attach(name, cluster=cluster)
+    if watch:
+        follow(run)
+    state = run.status
+    if as_json:
+        steps = [{key: part for key, part in step._asdict().items() if key != "outputs"} for step in run.steps.values()]
+        print_json({"name": run.name, "status": state, "steps": steps})
+    elif watch:
+        print(f"{run.name}: {state}")
+    elif sys.stdout.isatty():
+        from rich.console import Console
+
+        Console().print(Rows(run._backend.records(detail=False)).tree(f"{run.name}: {state}"))
+    else:
+        lines = Rows(run._backend.records(detail=False)).lines()
+        print("\n".join([f"{run.name}: {state}", *(plain_line(path, *line) for path, line in lines.items())]))
+    for reason in run._backend.trouble():
+        say(reason)
+    if state == "Failed":
+        raise RunFailed(run)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("step", required=False)
+@click.option("-f", "--follow", "keep_on", is_flag=True, help="Print new lines until the run ends.")
+@json_option
+@cluster_options
+def logs(name: str, step: str | None, keep_on: bool, as_json: bool, cluster: Cluster | None) -> None:
+    """Print what a run's steps printed, or one step or block."""
+    run, lines = attach(name, cluster=cluster), 0
+    for lines, (path, line) in enumerate(run._backend.logs(step, keep_on), 1):  # noqa: B007
+        print_json({"step": path, "line": line}) if as_json else print(
+            line if path == step else f"[{path}] {line}", flush=keep_on
+        )
+    if step and not lines and not any(is_within(path, step) for path in run.steps):
+        raise SugarflowError(f"The run {name} has no step {step!r}. {suggest(step, run.steps)}")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("step", required=False)
+@click.option("-o", "--output", "folder", metavar="DIR", help="Copy the files here, in a folder for each output.")
+@json_option
+@cluster_options
+def outputs(name: str, step: str | None, folder: str | None, as_json: bool, cluster: Cluster | None) -> None:
+    """Print a run's outputs once it has ended, or those of one step. Files are fetched."""
+    import os
+
+    run = attach(name, cluster=cluster)
+    if step is None:
+        if run.status in ("Pending", "Running"):
+            follow(run)
+        found = run.outputs
+    elif step not in (steps := run.steps):
+        raise SugarflowError(f"The run {name} has no step {step!r}. {suggest(step, steps)}")
+    elif steps[step].status != "Succeeded":
+        raise SugarflowError(f"The step {step!r} has no outputs, since it is {steps[step].status}.")
+    else:
+        found = steps[step].outputs
+    if folder:
+        found = {key: copied(value, os.path.join(folder, key)) for key, value in found.items()}
+    print_outputs(found, as_json)
+
+
+@click.command()
+@click.argument("name")
+@cluster_options
+def stop(name: str, cluster: Cluster | None) -> None:
+    """Stop a run. Its cleanups and on_exit op still run."""
+    run = attach(name, cluster=cluster)
+    state = run.status
+    run.stop()
+    say(f"Stopping {name}." if state in ("Pending", "Running") else f"{name} has already ended: {state}.")

@@ -1,0 +1,165 @@
+"""The nodes in a Workflow's status as records of steps."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from .._argo.compile import COUNT
+from .._argo.leaf import INDEX, STEP
+from .._runtime.plan import UNSEEN, path_of, share
+from .._runtime.pod import OVER, RECORD
+from .._runtime.records import Record, crash, stopped
+from .._runtime.wire import index_of
+
+Node = dict[str, Any]
+_ENDED = ("Succeeded", "Failed", "Error")
+
+
+def parameters(node: Node, side: str) -> dict[str, str]:
+    return {it["name"]: it["value"] for it in node.get(side, {}).get("parameters", ()) if "value" in it}
+
+
+def spec_of(workflow: dict[str, Any]) -> dict[str, Any]:
+    return workflow.get("status", {}).get("storedWorkflowTemplateSpec") or workflow["spec"]  # type: ignore[no-any-return]
+
+
+def seconds(text: str | None) -> float | None:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() if text else None
+
+
+class Nodes:
+    def __init__(self, workflow: dict[str, Any]) -> None:
+        self.workflow = workflow
+        self.nodes: dict[str, Node] = workflow.get("status", {}).get("nodes") or {}
+        self.templates = {template["name"]: template for template in spec_of(workflow).get("templates", ())}
+        self.retried = {
+            it: node for node in self.nodes.values() if node["type"] == "Retry" for it in node.get("children", ())
+        }
+
+    def pods(self) -> list[Node]:
+        """In the order that they started in."""
+        pods = [node for node in self.nodes.values() if node["type"] == "Pod" and STEP in parameters(node, "inputs")]
+        return sorted(pods, key=lambda node: (node.get("startedAt") or "~", node["name"]))
+
+    def is_group(self, node: Node) -> bool:
+        return '"nodes":' in self._spec(node)[:100_000] or self._spec(node).startswith('{"@stored"')
+
+    def _spec(self, node: Node) -> str:
+        env = self.templates.get(node.get("templateName", ""), {}).get("script", {}).get("env", ())
+        return next((it.get("value", "") for it in env if it["name"].endswith("_SPEC")), "")
+
+    def is_helper(self, node: Node) -> bool:
+        """Whether it only computes an expression."""
+        return self._spec(node).startswith('{"settings"') and not re.search(r'"ops?":\{', self._spec(node))
+
+    def record(self, node: Node) -> tuple[Record, str]:
+        """The pod's own record, and the text of those of the steps inside it."""
+        given, text = parameters(node, "inputs"), parameters(node, "outputs").get(RECORD, "null")
+        phase = node.get("phase") or "Pending"
+        record: Record = {"step": path_of(given[STEP], index_of(given.get(INDEX, ""))), "attempt": self._attempt(node)}
+        times = {"started": seconds(node.get("startedAt")), "finished": seconds(node.get("finishedAt"))}
+        record.update({key: at for key, at in times.items() if at})  # type: ignore[typeddict-item]
+        inner = "[]"
+        if is_mapped(node):  # The pod may stand for several items.
+            count = int(parameters(self.nodes[node["boundaryID"]], "inputs")[COUNT])
+            start, stop = share(*map(int, given[INDEX].rpartition("/")[2].split("of")), count)  # type: ignore[call-arg]
+            record.update({"step": path_of(given[STEP], (*index_of(given[INDEX])[:-1], start)), "share": stop - start})
+        if text != "null":
+            own, end = json.JSONDecoder().raw_decode(text, 1)
+            record.update(own)
+            inner = text[end + 1 : -1]
+        if phase in ("Failed", "Error") and ("error" not in record or self._was_stopped(node)):
+            record["error"] = stopped() if self._was_stopped(node) else crash(_explained(node.get("message", "")))
+        record["status"] = "Failed" if phase == "Error" else phase
+        record["final"] = record["status"] == "Failed" and self._counts(node)
+        return record, inner
+
+    def _was_stopped(self, node: Node) -> bool:
+        return bool(re.search("workflow shutdown with strategy|Step exceeded its deadline", node.get("message", "")))
+
+    def _attempt(self, node: Node) -> int:
+        match = re.search(r"\((\d+)\)$", node["name"]) if node["id"] in self.retried else None
+        return int(match[1]) + 1 if match else 1
+
+    def _counts(self, node: Node) -> bool:
+        """Whether a failed pod was neither retried nor caught."""
+        retry = self.retried.get(node["id"])
+        if retry and (
+            retry.get("phase") not in ("Failed", "Error")
+            or f"{retry['name']}({self._attempt(node)})" in self._names(retry)
+        ):
+            return False
+        return not parameters(node, "inputs").get("sf-caught") or self._was_stopped(node)
+
+    def _names(self, node: Node) -> list[str]:
+        return [self.nodes[child]["name"] for child in node.get("children", ()) if child in self.nodes]
+
+    def maps(self) -> Iterator[Record]:
+        for given in (parameters(node, "inputs") for node in self.nodes.values() if node["type"] == "DAG"):
+            if given.get(COUNT, "").isdigit():
+                yield {
+                    "step": path_of(given[STEP], index_of(given.get(INDEX, ""))),
+                    "status": "Running",
+                    "items": int(given[COUNT]),
+                }
+
+    def skipped(self) -> Iterator[Record]:
+        if self.workflow["spec"].get("shutdown"):
+            return
+        for node in self.nodes.values():
+            boundary = self.nodes.get(node.get("boundaryID", ""))
+            if node.get("phase") in ("Skipped", "Omitted") and boundary:
+                given = parameters(boundary, "inputs")
+                tasks = self.templates.get(boundary.get("templateName", ""), {}).get("dag", {}).get("tasks", ())
+                for task in (task for task in tasks if task["name"] == node["displayName"]):
+                    yield from ({"step": path, "status": "Skipped"} for path in self._paths(task, given))
+
+    def _paths(self, task: dict[str, Any], outer: dict[str, str]) -> Iterator[str]:
+        """The user's steps that a task stands for."""
+        template = self.templates.get(task["template"], {})
+        if (
+            "withSequence" in task
+            or task["name"] in ("next", "limit")
+            or self.is_helper({"templateName": task["template"]})
+        ):
+            return
+        given = {
+            it["name"]: re.sub(r"\{\{inputs\.parameters\.([-\w]+)\}\}", lambda tag: outer.get(tag[1], ""), it["value"])
+            for it in task["arguments"]["parameters"]
+            if it["name"] in (STEP, INDEX)
+        }
+        unseen = (
+            given[STEP].rpartition("/")[2].startswith(UNSEEN)
+            or task["name"].startswith("part-")
+            or "if-needed" in task["template"]
+        )
+        if (
+            "dag" in template
+            and (unseen or given[STEP] == outer.get(STEP))
+            and "continueOn" not in template["dag"]["tasks"][0]
+        ):
+            for inner in template["dag"]["tasks"]:
+                yield from self._paths(inner, given)
+        else:
+            yield path_of(given[STEP], index_of(given.get(INDEX, "")))
+
+
+def is_mapped(node: Node) -> bool:
+    return bool(parameters(node, "inputs").get(OVER))
+
+
+def _explained(message: str) -> str:
+    """Argo's message for a pod that left no record, with the cause where that is known."""
+    if "exit code 64" in message:
+        return f"{message}. The image must have `python3`, 3.8 or later"
+    if "OOMKilled" in message or "exit code 137" in message:
+        return f"{message}. It was killed, most likely for using too much memory: raise memory="
+    if "configmaps" in message and "forbidden" in message:
+        return f"{message}. Its inputs come to over 128 KiB, which needs an artifact repository in the namespace"
+    if "artifact storage is not configured" in message:
+        return f"{message}. Set up an artifact repository, such as the one in sugarflow's manifests/"
+    return message or "its pod ended without a result"

@@ -1,0 +1,58 @@
+"""Copying an output's files to a chosen place."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ._errors import SugarflowError
+from ._ops.annotations import field_names
+
+T = TypeVar("T")
+
+
+def download_artifact(value: T, path: str | os.PathLike[str] = ".") -> T:
+    """Copy an output's files into the folder `path`, and give the value with their new places.
+
+    Files of the same name go into numbered folders.
+    """
+    if isinstance(value, str) or hasattr(type(value), "_step"):
+        raise SugarflowError(
+            f"download_artifact() takes an output of a finished run, as in run.outputs[name], not {value!r}."
+        )
+    return copied(value, path)
+
+
+def copied(value: T, folder: str | os.PathLike[str]) -> T:
+    import shutil
+
+    names: Counter[str] = Counter()
+    seen: Counter[str] = Counter()
+    _with_paths(value, lambda source: names.update([source.name]))
+
+    def place(source: Path) -> Path:
+        target = Path(folder, str(seen[source.name]) if names[source.name] > 1 else "", source.name)
+        seen[source.name] += 1
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True) if source.is_dir() else shutil.copy(
+            source, target
+        )
+        return target
+
+    return _with_paths(value, place)  # type: ignore[no-any-return]
+
+
+def _with_paths(value: Any, change: Callable[[Path], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_paths(part, change) for key, part in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return getattr(value, "_make", type(value))(_with_paths(part, change) for part in value)
+    if (names := field_names(type(value))) is not None:
+        value = copy.copy(value)
+        for name in names:
+            object.__setattr__(value, name, _with_paths(getattr(value, name), change))
+    return change(value) if isinstance(value, Path) else value

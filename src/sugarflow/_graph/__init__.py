@@ -1,0 +1,1 @@
+"""Workflows as users build them: references, steps, control flow, checks, and lowering to a plan."""

@@ -1,0 +1,14 @@
+"""The folder where runs and downloads are kept."""
+
+from __future__ import annotations
+
+import os
+
+
+def home(*, create: bool = True) -> str:
+    folder = os.path.abspath(os.environ.get("SUGARFLOW_HOME") or ".sugarflow")
+    if create and not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+        with open(os.path.join(folder, ".gitignore"), "w") as file:
+            file.write("*\n")
+    return folder

@@ -1,0 +1,1 @@
+"""Runs on this machine, and the store that keeps them."""

@@ -1,0 +1,164 @@
+"""Runs a plan on this machine and keeps its record."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .._errors import SugarflowError
+from .._home import home
+from .._run import Run
+from .._runtime.api import Failure
+from .._runtime.attempt import remove_tree
+from .._runtime.data import digest, dumps
+from .._runtime.expressions import Variables
+from .._runtime.plan import address_of, with_outputs_as_nodes
+from .._runtime.pool import Pool
+from .._runtime.records import Record
+from .._runtime.scheduler import Scheduler
+from .store import HEARTBEAT, StoredRun
+
+if TYPE_CHECKING:
+    from .inline import Inline
+
+
+def _print(step: str, text: str) -> None:
+    sys.stderr.write("".join(f"[{step}] {line}\n" for line in text.splitlines()))
+
+
+class Runner:
+    """Making one checks the workflow and stores the run as started. `execute` does the rest."""
+
+    def __init__(self, check: Callable[[], Any], *, inline: bool) -> None:
+        self.echo: Callable[[str, str], object] = _print
+        self.listener: Callable[[Record], object] = bool
+        self.reason = ""
+        # The first worker starts while the workflow is being checked.
+        pool = None if inline else Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text))
+        try:
+            checked = check()
+            self.stored = StoredRun(home(), f"{checked.name[:57]}-{os.urandom(3).hex()}")
+            plan, inputs = checked.plan(self.stored.blobs)
+            self.plan, self.inputs = with_outputs_as_nodes(plan), {**plan["defaults"], **inputs}
+            self._store_start()
+        except BaseException:
+            pool and pool.close()
+            raise
+        if pool:
+            pool.size = plan["settings"].get("parallelism", pool.size)
+            self.workers: Pool | Inline = pool
+        else:
+            from . import inline as in_process
+
+            self.workers = in_process.Inline(checked.functions())
+        self.run: Run[Any] = Run(self.stored, plan["output_shapes"], plan["result"])
+
+    def _store_start(self) -> None:
+        plan = self.plan
+        self.version = digest(dumps([plan["nodes"], plan["outputs"], plan["on_exit"]]))[:16]
+        self.summary = {
+            "name": self.stored.name,
+            "workflow": plan["name"],
+            "version": self.version,
+            "started": time.time(),
+        }
+        self.summary.update(
+            {"origin": os.urandom(16).hex(), "inputs": {name: self._kept(it) for name, it in self.inputs.items()}}
+        )
+        try:
+            os.makedirs(self.stored.top)
+            self.attempts = open(self.stored.path("attempts.jsonl"), "ab", buffering=0)  # noqa: SIM115
+            self.stored.write({**self.summary, "status": "Running"})
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _kept(self, data: Any) -> Any:
+        return self.stored.blobs.put_value(data) if len(dumps(data)) > 1 << 16 else data
+
+    def _unwritable(self, error: OSError) -> SugarflowError:
+        return SugarflowError(
+            f"The run cannot be kept in {os.path.dirname(self.stored.blobs.root)}: {error.strerror}. "
+            "Free some space with `sugarflow clean`, or set SUGARFLOW_HOME to another folder."
+        )
+
+    def stop(self, reason: str = "it was stopped") -> None:
+        if not self.reason:
+            self.reason = reason
+            self.workers.stop()
+
+    def execute(self) -> Run[Any]:
+        """Return when the run has ended. At Ctrl-C it is stopped first, and at a second its processes are killed."""
+        ended, errors = threading.Event(), []
+
+        def schedule() -> None:
+            try:
+                self._schedule()
+            except BaseException as error:
+                errors.append(error)
+                self.reason = self.reason or str(error) or "it was interrupted"
+            finally:
+                ended.set()
+
+        threading.Thread(target=self._watch, args=[ended], daemon=True).start()
+        try:
+            threading.Thread(target=schedule, daemon=True).start() if self.workers.concurrent else schedule()
+            try:
+                while not ended.wait(1):
+                    pass
+            except KeyboardInterrupt:
+                self.stop("it was interrupted")
+                if not ended.wait(1):
+                    print("Stopping. Press Ctrl-C again to kill the steps.", file=sys.stderr)
+                    ended.wait()
+                raise
+        finally:
+            self.workers.close()
+            remove_tree(self.stored.path("scratch"))
+            if errors or not ended.is_set():
+                with suppress(OSError):
+                    self.stored.write(
+                        {**self.summary, "status": "Failed", "finished": time.time(), "message": self.reason}
+                    )
+            self.attempts.close()
+        if errors:
+            raise self._unwritable(errors[0]) if isinstance(errors[0], OSError) else errors[0]
+        return self.run
+
+    def _watch(self, ended: threading.Event) -> None:
+        deadline = time.monotonic() + self.plan["settings"].get("deadline", float("inf"))
+        while not ended.wait(HEARTBEAT / 4):
+            with suppress(OSError):
+                os.utime(self.stored.path("run.json"))
+            if os.path.exists(self.stored.path("stop")):
+                self.stop()
+            elif time.monotonic() > deadline:
+                self.stop("it ran past its deadline")
+
+    def _keep(self, record: Record) -> None:
+        self.attempts.write(dumps({**record, "version": self.version}).encode() + b"\n")
+        self.listener(record)
+
+    def _schedule(self) -> None:
+        plan, stored = self.plan, self.stored
+        scheduler = Scheduler(
+            plan["ops"], self.workers, stored.blobs, stored.top, stored.name, str(self.summary["origin"]), self._keep
+        )
+        frame = Variables()
+        frame.update({plan["inputs"][name]: data for name, data in self.inputs.items()})
+        passed = scheduler.nodes(plan["nodes"], [frame], "")
+        if handler := plan["on_exit"]:
+            failures = sorted(
+                Failure(it["step"], it["error"]["type"], it["error"]["message"]) for it in scheduler.failures
+            )
+            scheduler.ending = "Succeeded" if passed else "Failed", tuple(failures[:25])
+            passed = scheduler.call(handler, [frame], address_of(handler, ""), protected=True) and passed
+        outputs = {name: self._kept(frame[expr[1]]) for name, expr in plan["outputs"].items()} if passed else {}
+        status = "Succeeded" if passed else "Failed"
+        stored.write(
+            {**self.summary, "status": status, "finished": time.time(), "outputs": outputs, "message": self.reason}
+        )

@@ -1,0 +1,1 @@
+"""Ops: the decorator, signatures, types and settings."""

@@ -1,0 +1,171 @@
+"""Annotations to shapes, the plain data that the runtime encodes by."""
+
+from __future__ import annotations
+
+import collections.abc as abc
+import enum
+import os
+import sys
+import types
+import typing
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from .._runtime import scalars
+from .._runtime.api import Outcome
+from .._runtime.data import Shape
+from .._runtime.values import ANY
+from .markers import Artifact, Parameter
+from .modules import Address
+from .shapes import union
+
+_SIMPLE: dict[Any, str] = {
+    None: "None", type(None): "None", bool: "bool", int: "int", float: "float", str: "str",
+    Any: "Any", object: "Any", Path: "Path", type(Path()): "Path", os.PathLike: "Path",
+}
+_OF_ONE: dict[Any, str] = {
+    list: "list", abc.MutableSequence: "list", set: "set", frozenset: "frozenset", Outcome: "Outcome",
+    abc.Iterator: "Iterator", abc.Generator: "Iterator", abc.Iterable: "Iterable",
+    **dict.fromkeys((abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator), "AsyncIterator"),
+}
+_QUALIFIERS = {"Annotated", "Final", "Required", "NotRequired", "ReadOnly"}
+
+
+class Uncarriable(Exception):
+    """An annotation that values cannot travel by. The text follows the name of what it annotates."""
+
+
+def shape_of(annotation: Any, names: abc.Mapping[str, Any] | None = None) -> Shape:
+    """`names` is where annotations that are strings are looked up."""
+    return _Reader(names or {}, {}, ()).read(annotation)
+
+
+def evaluated(annotation: Any, names: abc.Mapping[str, Any]) -> Any:
+    while isinstance(annotation, (str, typing.ForwardRef)):
+        text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+        try:
+            annotation = eval(text, {}, names)
+        except Exception as error:
+            raise Uncarriable(
+                f"is annotated {text}, which cannot be evaluated: {error}. Import or define its names, "
+                "outside `if TYPE_CHECKING:`"
+            ) from None
+    return annotation
+
+
+def is_typed_dict(cls: Any) -> bool:
+    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__total__")
+
+
+def field_names(cls: Any) -> list[str] | None:
+    """The fields of a dataclass or NamedTuple."""
+    if hasattr(cls, "__dataclass_fields__"):
+        import dataclasses
+
+        return [field.name for field in dataclasses.fields(cls)]
+    return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
+
+
+class _Reader(typing.NamedTuple):
+    names: abc.Mapping[str, Any]
+    type_variables: dict[Any, Shape]
+    inside: tuple[Any, ...]  # The classes and aliases that are being read.
+
+    def read(self, annotation: Any) -> Shape:
+        if isinstance(annotation, (str, typing.ForwardRef)) or type(annotation).__name__ == "TypeAliasType":
+            if annotation in self.inside:  # An alias that contains itself.
+                return ANY
+            meaning = getattr(annotation, "__value__", annotation)
+            return self._replace(inside=(*self.inside, annotation)).read(evaluated(meaning, self.names))
+        if isinstance(annotation, Artifact):
+            return union(self.read(annotation.type), *[["None"]] * annotation.optional)
+        if isinstance(annotation, Parameter):
+            return self.read(annotation.type)
+        if isinstance(annotation, dict):
+            return ["TypedDict", "", {name: self.read(field) for name, field in annotation.items()}, []]
+        if isinstance(annotation, typing.TypeVar):
+            return self.type_variables.get(annotation, ANY)
+        if hasattr(annotation, "__supertype__"):
+            return self.read(annotation.__supertype__)
+        origin, args = get_origin(annotation) or annotation, get_args(annotation)
+        if not isinstance(origin, abc.Hashable):
+            raise Uncarriable(f"is annotated {annotation!r}, which is not a type")
+        if origin in _SIMPLE:
+            return [_SIMPLE[origin]]
+        if args and _special_name(origin) in _QUALIFIERS:
+            return self.read(args[0])
+        if _special_name(origin) == "Literal":
+            return self._literal(args)
+        if origin in (typing.Union, types.UnionType):
+            return union(*map(self.read, args))
+        if type(origin).__name__ == "TypeAliasType":
+            return self._replace(type_variables=self._bind(origin.__type_params__, args)).read(origin)
+        return self._container(origin, args, annotation) or self._class(origin, args, annotation)
+
+    def _container(self, origin: Any, args: tuple[Any, ...], annotation: Any) -> Shape | None:
+        if origin in _OF_ONE:
+            return [_OF_ONE[origin], self.read(args[0]) if args else ANY]
+        if origin in (abc.Sequence, abc.Collection, abc.Set):
+            kinds = ("set", "frozenset") if origin is abc.Set else ("list", "tuple...")
+            return union(*([kind, self.read(args[0]) if args else ANY] for kind in kinds))
+        if origin in (dict, abc.Mapping, abc.MutableMapping):
+            return ["dict", *(map(self.read, args) if args else (ANY, ANY))]
+        if origin is not tuple:
+            return None
+        if "[" not in repr(annotation) or args[1:] == (...,):
+            return ["tuple...", self.read(args[0]) if args else ANY]
+        return ["tuple", *(self.read(arg) for arg in args if arg != ())]
+
+    def _literal(self, options: tuple[Any, ...]) -> Shape:
+        plain = [option for option in options if type(option) in (str, int, bool)]
+        others = [self.read(type(option)) for option in options if type(option) not in (str, int, bool)]
+        return union(*([["Literal", *plain]] if plain else []), *others)
+
+    def _class(self, cls: Any, args: tuple[Any, ...], annotation: Any) -> Shape:
+        for kind, (module, name) in scalars.CLASSES.items():
+            if cls is getattr(sys.modules.get(module), name, ...):
+                return [kind]
+        if isinstance(cls, type) and issubclass(cls, enum.Enum):
+            return ["Enum", Address.of(cls)]
+        if not isinstance(cls, type) or not (is_typed_dict(cls) or field_names(cls) is not None):
+            raise Uncarriable(
+                f"holds {getattr(annotation, '__name__', annotation)}, which sugarflow cannot carry. "
+                "Use built-in types, a dataclass or a file"
+            )
+        if cls in self.inside:
+            return ["recursive", Address.of(cls)]
+        fields = self._members(cls, args)
+        if not is_typed_dict(cls):
+            return ["record", Address.of(cls), {name: fields.get(name, (ANY,))[0] for name in field_names(cls) or ()}]
+        optional = [
+            name
+            for name, (_, qualifier) in fields.items()
+            if qualifier == "NotRequired" or (qualifier != "Required" and name in cls.__optional_keys__)  # type: ignore[attr-defined]
+        ]
+        return ["TypedDict", Address.of(cls), {name: shape for name, (shape, _) in fields.items()}, optional]
+
+    def _members(self, cls: type, args: tuple[Any, ...]) -> dict[str, tuple[Shape, str]]:
+        """Each field's shape, and the name of a qualifier around it, such as NotRequired."""
+        from collections import ChainMap
+
+        wanted, fields = field_names(cls), {}
+        variables = self._bind(getattr(cls, "__parameters__", ()), args)
+        for base in reversed(cls.__mro__):
+            for name, field in getattr(base, "__annotations__", {}).items():
+                if wanted is None or name in wanted:
+                    module = sys.modules.get(getattr(field, "__forward_module__", None) or base.__module__)
+                    local = self.names if "<locals>" in base.__qualname__ else {}
+                    scopes: list[Any] = [{cls.__name__: cls}, local, vars(module) if module else {}]
+                    nested = {key: part for key, part in vars(base).items() if isinstance(part, type)}
+                    reader = _Reader(ChainMap(nested, *scopes), variables, (*self.inside, cls))
+                    field = evaluated(field, reader.names)
+                    fields[name] = reader.read(field), _special_name(get_origin(field))
+        return fields
+
+    def _bind(self, parameters: tuple[Any, ...], args: tuple[Any, ...]) -> dict[Any, Shape]:
+        return dict(zip(parameters, map(self.read, args), strict=False))
+
+
+def _special_name(origin: Any) -> str:
+    """By name, since `typing_extensions` has forms of its own and is slow to import."""
+    return str(origin).strip("<>'").rpartition(".")[2] if "typing" in str(origin) else ""

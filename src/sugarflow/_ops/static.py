@@ -1,0 +1,90 @@
+"""How type checkers see ops and workflows. Nothing here runs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from .._runtime.shim import OPIO
+    from .markers import OPIOSign
+    from .op import OP
+    from .settings import Settings
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R_co = TypeVar("R_co", covariant=True)
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+T = TypeVar("T")
+
+
+class Mappable(Protocol[P, R_co]):
+    """What ops and workflow functions have in common."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    # `self` is a Callable here because mypy checks the item types in no other form.
+    @overload
+    def map(self: Callable[Concatenate[A, Q], T], xs: Iterable[A], /, *_: Q.args, **fixed: Q.kwargs) -> list[T]: ...
+    @overload
+    def map(
+        self: Callable[Concatenate[A, B, Q], T], xs: Iterable[A], ys: Iterable[B], /, *_: Q.args, **fixed: Q.kwargs
+    ) -> list[T]: ...
+    @overload
+    def map(
+        self: Callable[Concatenate[A, B, C, Q], T],
+        xs: Iterable[A],
+        ys: Iterable[B],
+        zs: Iterable[C],
+        /,
+        *more: Iterable[Any],
+        **fixed: Any,
+    ) -> list[T]: ...
+
+    def options(self, **settings: Unpack[Settings]) -> Self: ...
+    def __rshift__(self, other: Any) -> Any: ...
+    def __rrshift__(self, other: Any) -> Any: ...
+    def __lshift__(self, other: Any) -> Any: ...
+    def __rlshift__(self, other: Any) -> Any: ...
+
+
+class Op(Mappable[P, R_co], Protocol):
+    """The type of what `@op` returns, for annotating a function that takes an op."""
+
+    __name__: str
+
+    @property
+    def fn(self) -> Callable[P, R_co]: ...
+    def get_input_sign(self) -> OPIOSign: ...
+    def get_output_sign(self) -> OPIOSign: ...
+    def execute(self, op_in: OPIO) -> OPIO: ...
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, target: type[OP] | OP, /) -> Op[..., dict[str, Any]]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /) -> Op[P, T]: ...
+    @overload
+    def __call__(self, target: Callable[P, AsyncIterator[T]], /) -> Op[P, Iterator[T]]: ...
+    @overload
+    def __call__(self, target: Callable[P, T], /) -> Op[P, T]: ...
+
+
+class OpDecorator(Protocol):
+    @overload
+    def __call__(self, target: type[OP] | OP, /, **settings: Unpack[Settings]) -> Op[..., dict[str, Any]]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
+    @overload
+    def __call__(
+        self, target: Callable[P, AsyncIterator[T]], /, **settings: Unpack[Settings]
+    ) -> Op[P, Iterator[T]]: ...
+    @overload
+    def __call__(self, target: Callable[P, T], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
+    @overload
+    def __call__(self, /, **settings: Unpack[Settings]) -> Decorator: ...

@@ -1,0 +1,63 @@
+"""A checked workflow as a manifest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ._argo.workflow import Compiled, DoesNotFit, compile_plan
+from ._errors import WorkflowError
+from ._planning import Checked
+from ._runtime.blobs import Blobs
+from ._runtime.plan import Plan
+
+LABEL = "sugarflow/workflow"
+
+
+class Rendered(NamedTuple):
+    manifests: list[dict[str, Any]]
+    uploads: list[str]  # The names of what must be in the store before it can run.
+
+    def yaml(self) -> str:
+        from ._argo.emit import to_yaml
+
+        return to_yaml(self.manifests)
+
+
+@contextmanager
+def temporary_blobs() -> Iterator[Blobs]:
+    """Its folder is made only if something is put there."""
+    from tempfile import gettempdir
+
+    blobs = Blobs(os.path.join(gettempdir(), "sugarflow-" + os.urandom(8).hex(), "blobs"))
+    try:
+        yield blobs
+    finally:
+        if os.path.isdir(blobs.root):
+            from shutil import rmtree
+
+            rmtree(os.path.dirname(blobs.root))
+
+
+def compiled(checked: Checked, plan: Plan, blobs: Blobs, *, lines: bool = False) -> Compiled:
+    try:
+        return compile_plan(plan, blobs, lines=lines)
+    except DoesNotFit as error:
+        raise WorkflowError([checked.place.problem(f"The workflow does not fit Argo. {error}")], checked.name) from None
+
+
+def manifest_of(plan: Plan, spec: dict[str, Any]) -> dict[str, Any]:
+    settings = plan["settings"]
+    metadata = {"generateName": plan["name"][:57] + "-", "labels": {**settings.get("labels", {}), LABEL: plan["name"]}}
+    metadata.update({"annotations": settings["annotations"]} if "annotations" in settings else {})
+    return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
+
+
+def rendered(checked: Checked) -> Rendered:
+    with temporary_blobs() as blobs:
+        plan, _ = checked.plan(blobs)
+        result = compiled(checked, plan, blobs)
+    names = [os.path.basename(path) for files in result.uploads.files.values() for path in files.values()]
+    return Rendered([manifest_of(plan, result.spec)], names)

@@ -1,0 +1,1 @@
+"""What pods and local workers run. Standard library only, Python 3.8, and no text that Argo would expand."""

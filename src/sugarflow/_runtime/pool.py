@@ -1,0 +1,200 @@
+"""The runner's side of the worker processes."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any, Callable, Iterator
+
+from .attempt import remove_tree
+from .data import dumps
+from .records import Record, crash, stopped, timed_out
+
+if TYPE_CHECKING:
+    from .worker import Job
+
+GRACE = 30  # Seconds from SIGTERM to SIGKILL, as in Kubernetes.
+_KILL = 9
+_BOOT = """\
+import sys, types
+sys.path[:] = filter(None, sys.path)
+package = sys.modules["sugarflow"] = types.ModuleType("sugarflow")
+package.__path__ = [sys.argv.pop()]
+from sugarflow._runtime import shim, worker
+vars(package).update(shim.NAMES)
+worker.serve()
+"""
+
+
+class _Worker:
+    def __init__(self) -> None:
+        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        # A session of its own keeps the terminal's Ctrl-C for the runner, which stops steps in order.
+        self.process = subprocess.Popen(
+            [sys.executable, "-u", "-c", _BOOT, package],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ},
+        )
+        self.commands: Any = self.process.stdin
+        self.replies: Any = self.process.stdout
+        self.lock = threading.Lock()
+
+    def send(self, message: Job | int) -> None:
+        if isinstance(message, int) and not hasattr(os, "fork"):
+            self.process.kill() if message == _KILL else self.process.terminate()
+            return
+        with self.lock, suppress(OSError, ValueError):  # A worker that has ended shows in its replies.
+            self.commands.write(dumps(message).encode() + b"\n")
+            self.commands.flush()
+
+    def close(self) -> None:
+        with self.lock, suppress(OSError):
+            self.commands.close()
+        if not hasattr(os, "fork"):
+            self.process.kill()
+        self.process.wait()
+
+
+class _Running:
+    """A job under way, and how far its log has been shown."""
+
+    def __init__(self, job: Job, worker: _Worker, protected: bool) -> None:
+        self.job, self.worker, self.protected = job, worker, protected
+        self.row, self.shown, self.expired = 0, 0, False
+        self.lock = threading.Lock()
+
+    def show(self, echo: Callable[[str, str], object], row: int, end: int, *, whole: bool) -> None:
+        with self.lock:
+            while row == self.row and self.shown < end:
+                with open(self.job["log"], "rb") as file:
+                    file.seek(self.shown)
+                    chunk = file.read(min(end - self.shown, 1 << 20))
+                if self.shown + len(chunk) < end or not whole:
+                    chunk = chunk[: chunk.rfind(b"\n") + 1] or (chunk if len(chunk) == 1 << 20 else b"")
+                if not chunk:
+                    break
+                self.shown += len(chunk)
+                echo(self.job["rows"][row][1].step, chunk.decode("utf-8", "replace"))
+            self.row += whole
+
+    def size(self) -> int:
+        return os.path.getsize(self.job["log"])
+
+    def expire(self) -> None:
+        self.expired = True
+        self.worker.send(_KILL)
+
+
+class Pool:
+    """Runs at most `size` jobs at once. `echo` gets a step's path and what it printed."""
+
+    concurrent = True
+
+    def __init__(self, size: int, echo: Callable[[str, str], object]) -> None:
+        self.size, self.echo = size, echo
+        self.idle = [_Worker()]  # Its start overlaps the runner's own.
+        self.running: set[_Running] = set()
+        self.changed = threading.Condition()
+        self.stopping, self.closed = threading.Event(), threading.Event()
+        threading.Thread(target=self._follow_logs, daemon=True).start()
+
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
+        """A record for each row, or up to the one that ended the process. A protected job runs in spite of `stop`."""
+        with self.changed:
+            self.changed.wait_for(lambda: len(self.running) < self.size)
+            if self.closed.is_set() or (self.stopping.is_set() and not protected):
+                self.changed.notify()
+                return
+            open(job["log"], "wb").close()
+            running = _Running(job, self.idle.pop() if self.idle else _Worker(), protected)
+            self.running.add(running)
+            running.worker.send(job)
+        reusable = False
+        try:
+            yield from self._results(running, running.worker.replies)
+            reusable = running.worker.process.poll() is None
+        finally:
+            if not reusable:
+                running.worker.close()
+                running.worker.replies.close()
+            with self.changed:
+                self.running.remove(running)
+                self.idle += [running.worker] * reusable
+                self.changed.notify()
+            remove_tree(job["scratch"])
+
+    def _results(self, running: _Running, replies: IO[bytes]) -> Iterator[Record]:
+        job, timer, started = running.job, None, time.time()
+        yield {"status": "Running", "started": started, "log": (os.path.basename(job["log"]), 0, -1)}
+        for line in replies:
+            if timer:
+                timer.cancel()
+            try:
+                message = json.loads(line)
+            except ValueError:  # The process was killed in the middle of a line.
+                continue
+            if message is True:
+                timer = threading.Timer(job["timeout"], running.expire)
+                timer.daemon = True
+                timer.start()
+            elif type(message) is int:
+                break
+            elif message:
+                running.show(self.echo, running.row, message["log"][2], whole=True)
+                started = message["finished"]
+                if self.stopping.is_set() and not running.protected:
+                    running.worker.send(_KILL)
+                    message["error"] = stopped()
+                yield message
+        else:
+            message = running.worker.process.wait()
+        if running.row < len(job["rows"]):
+            log = (os.path.basename(job["log"]), running.shown, running.size())
+            running.show(self.echo, running.row, log[2], whole=True)
+            how = f"was killed by signal {-message}" if message < 0 else f"ended with exit code {message}"
+            error = timed_out(job["timeout"]) if running.expired else crash(f"its process {how}")
+            error = stopped() if self.stopping.is_set() and not running.protected else error
+            yield {"started": started, "finished": time.time(), "error": error, "log": log}
+
+    def _follow_logs(self) -> None:
+        seen: list[tuple[_Running, int, int]] = []
+        while not self.closed.wait(0.1):
+            # One round late, so that lines are not put down to a row that has just ended.
+            for running, row, size in seen:
+                if row < len(running.job["rows"]):
+                    running.show(self.echo, row, size, whole=False)
+            with self.changed:
+                seen = [(running, running.row, running.size()) for running in self.running]
+
+    def stop(self) -> None:
+        """Ask running ops to end, and kill those that have not after the grace period."""
+        self._signal(signal.SIGTERM)
+        timer = threading.Timer(GRACE, self._signal, [_KILL])
+        timer.daemon = True
+        timer.start()
+
+    def _signal(self, number: int) -> None:
+        with self.changed:
+            self.stopping.set()
+            for running in self.running:
+                if not running.protected:
+                    running.worker.send(int(number))
+
+    def close(self) -> None:
+        """End every process now."""
+        with self.changed:
+            self.closed.set()
+            self.stopping.set()
+            idle, self.idle, busy = self.idle, [], [running.worker for running in self.running]
+        for worker in idle + busy:
+            worker.close()
+        for worker in idle:
+            worker.replies.close()

@@ -1,0 +1,118 @@
+"""A worker process. It forks once for each job, so that no job sees what another did; without fork it takes one job.
+
+It reads JSON lines, each a job or a signal's number, and writes a line for each result and for each job's end.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import IO, Any, TypedDict
+
+from . import api, code, shim
+from .attempt import Attempts, leave
+from .blobs import Blobs
+from .data import Data, dumps
+from .plan import Op
+
+_INLINE = 1 << 16
+
+
+class Job(TypedDict):
+    """Attempts of one op that may share a process."""
+
+    op: Op
+    fixed: dict[str, Data]
+    rows: list[tuple[dict[str, Data], api.Context]]
+    timeout: float
+    env: dict[str, str]
+    blobs: tuple[str, dict[str, str]]
+    scratch: str
+    log: str
+
+
+def serve() -> None:
+    commands, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if not hasattr(os, "fork"):
+        _work(commands.readline(), replies)
+    child = 0
+
+    def send(number: int) -> None:
+        with suppress(OSError):  # It has ended already.
+            if child:
+                os.killpg(child, number)
+
+    def reap(*_: object) -> None:
+        nonlocal child
+        pid, status = os.waitpid(child, os.WNOHANG) if child else (0, 0)
+        if pid:
+            send(signal.SIGKILL)  # What the op left running.
+            child = 0
+            ended = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            with suppress(OSError):
+                os.write(replies.fileno(), b"\n%d\n" % ended)
+
+    signal.signal(signal.SIGCHLD, reap)
+    for line in commands:
+        if not line.startswith(b"{"):
+            send(int(line))
+            continue
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        child = os.fork()
+        with suppress(OSError):  # Both sides ask, since either may run first.
+            os.setpgid(child, child)
+        if not child:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        if not child:
+            _work(line, replies)
+    send(signal.SIGKILL)  # The runner is gone.
+    os._exit(0)
+
+
+def _work(line: bytes, replies: IO[bytes]) -> None:
+    def reply(message: Any) -> None:
+        if os.getpid() != pid:  # The op forked, and its child came back here.
+            os._exit(0)
+        replies.write(dumps(message).encode() + b"\n")
+        replies.flush()
+
+    pid, ended = os.getpid(), 1
+    try:
+        job: Job = json.loads(line)
+        op, blobs = job["op"], Blobs(job["blobs"][0])
+        blobs.elsewhere = job["blobs"][1]
+        log = os.open(job["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.environ.update(job["env"])
+        code.install(op["code"], op["origins"], os.path.join(job["scratch"], "code"))
+        attempts = Attempts(
+            op,
+            lambda: shim.plain_function(code.find(op["target"])),
+            code.find,
+            blobs,
+            job["scratch"],
+            reply if job["timeout"] else bool,
+        )
+        for args, fields in job["rows"]:
+            context = api.Context(*fields[:-1], tuple(api.Failure(*failure) for failure in fields[-1]))
+            start = os.lseek(log, 0, os.SEEK_END)
+            record = attempts.run({**job["fixed"], **args}, context)
+            for field, data in record.get("outputs", {}).items():
+                if type(data) in (str, list, dict) and len(dumps(data)) > _INLINE:
+                    record["outputs"][field] = (
+                        blobs.put_items(blobs.items(data)) if type(data) is list else blobs.put_value(data)
+                    )
+            sys.stdout.flush()
+            record["log"] = (os.path.basename(job["log"]), start, os.lseek(log, 0, os.SEEK_END))
+            reply(record)
+        ended = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        leave(ended)

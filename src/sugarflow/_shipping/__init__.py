@@ -1,0 +1,1 @@
+"""Which source goes with an op."""

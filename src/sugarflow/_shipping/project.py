@@ -1,0 +1,55 @@
+"""The user's modules, read once for all the ops of a workflow."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from .._ops.modules import module_name
+from .locating import locate
+from .module import Module
+from .statements import Source, source_of
+
+
+class Project:
+    def __init__(self) -> None:
+        self.modules: dict[str, Module | None] = {}
+        self.imported_lines: dict[str, list[str]] = {}
+
+    def source(self, file: str) -> Source | None:
+        if file not in self.imported_lines:
+            linecache.checkcache(file)
+        lines = self.imported_lines.get(file) or linecache.getlines(file)
+        return source_of(file, "".join(lines)) if lines or file.endswith("__init__.py") else None
+
+    def named(self, name: str, file: str) -> Module | None:
+        live = [sys.modules.get(it) for it in (name, "__main__") if module_name(it) == name]
+        return self._module(name, file, next((vars(module) for module in live if module), {}))
+
+    def home_of(self, target: Any, *, own: bool = False) -> Module | None:
+        """The module that defines a function or class, if it is the user's. An op's own always is."""
+        target = inspect.unwrap(target)
+        home = sys.modules.get(target.__module__)
+        names = getattr(target, "__globals__", None) or (vars(home) if home else {})
+        name = module_name(names.get("__name__", target.__module__))
+        location = None if names.get("__name__") == "__main__" else locate(name, name.partition(".")[0] * own)
+        return None if location and location.kind != "local" else self._module(name, names.get("__file__", ""), names)
+
+    def _module(self, name: str, file: str, names: Mapping[str, Any]) -> Module | None:
+        if name not in self.modules:
+            sources = _cells(names["In"]) if "get_ipython" in names and "In" in names else [self.source(file)]
+            found = [source for source in sources if source]
+            self.modules[name] = Module(name, found, names, self.home_of) if found else None
+        return self.modules[name]
+
+
+def _cells(history: list[str]) -> list[Source | None]:
+    cells: list[Source | None] = []
+    for number, text in enumerate(history):
+        with suppress(SyntaxError):  # It never ran.
+            cells.append(source_of(f"In [{number}]", text))
+    return cells

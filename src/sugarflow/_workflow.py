@@ -1,0 +1,285 @@
+"""`Workflow` and `@workflow`: where building meets the back ends, each of which is imported when it is used."""
+
+from __future__ import annotations
+
+import copy
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
+
+from ._errors import Place, here
+from ._graph import tracing
+from ._graph.builder import Building
+from ._graph.nodes import Graph, SubWorkflow
+from ._graph.refs import Ref, lift
+from ._graph.step import Step
+from ._ops.annotations import Uncarriable, shape_of
+from ._ops.building import GLOBAL_CONTEXT, Misuse, Template, Wirable
+from ._ops.definition import Definition, Signature
+from ._ops.markers import NO_DEFAULT
+from ._ops.modules import import_root
+from ._ops.op import redefinitions
+from ._ops.shapes import UNKNOWN
+from ._ops.static import Mappable
+from ._runtime.data import digest
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, TypeForm, Unpack
+
+    from ._cluster.settings import Cluster
+    from ._ops.settings import Settings, WorkflowSettings
+    from ._planning import Checked
+    from ._run import Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Workflow(Wirable):
+    """Steps that run together. Inside `with`, every call of an op adds one."""
+
+    # The command line sets this while it loads a file, to stop at a top-level run or submit.
+    _before_start: ClassVar[Callable[[Workflow], None] | None] = None
+
+    def __init__(self, name: str | None = None, **settings: Unpack[WorkflowSettings]) -> None:
+        self._place = here()
+        file = self._place.file
+        self.name = (
+            _derived_name(
+                import_root(file)[1].rpartition(".")[2]
+                if os.path.isfile(file) and "ipykernel" not in file
+                else "workflow"
+            )
+            if name is None
+            else name
+        )
+        self._template = Template(self).with_settings(settings)
+        self._built = Graph()
+
+    def __enter__(self) -> Self:
+        GLOBAL_CONTEXT.push(Building(self, self._graph().root))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        GLOBAL_CONTEXT.pop()
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def add(self, step: Step | list[Step]) -> None:
+        """Add steps that were made outside the workflow's `with` block. Adding one again does nothing."""
+        for one in step if isinstance(step, (list, tuple)) else [step]:
+            node = lift(one)._node
+            if node is None:
+                raise Misuse.here(f"add() takes a Step, not {one!r}.")
+            if node.scope is None:
+                self._scope().add(node)
+            elif node.scope.chain()[-1] is not self._graph().root:
+                self._graph().problems.append(
+                    here().problem(f"The step {node.label}() is in another workflow. Make a new Step for this one.")
+                )
+
+    def input(self, name: str, type: TypeForm[T], default: T = NO_DEFAULT) -> T:
+        """Declare an input, and get the reference to it."""
+        graph, place = self._graph(), here()
+        try:
+            shape = shape_of(type)
+        except Uncarriable as error:
+            graph.problems.append(place.problem(f"The input {name!r} {error}."))
+            shape = UNKNOWN
+        self._check_name("input", name, name in graph.inputs)
+        if default is not NO_DEFAULT:
+            graph.defaults[name] = lift(default, shape, f"The default of the input {name!r}")
+            if graph.defaults[name]._expr[0] not in ("lit", "local", "problem"):
+                graph.problems.append(
+                    place.problem(f"The default of the input {name!r} is a reference. Give a plain value.")
+                )
+        return tracing.add_input(graph, name, shape, place)  # type: ignore[return-value]
+
+    def output(self, name: str, value: object) -> None:
+        """Give the run an output. It may be set once in each of several branches."""
+        self._check_name("output", name, False)
+        self._graph().outputs.append((name, lift(value, None, f"The output {name!r}"), self._scope(), here()))
+
+    def validate(self, *, cluster: bool = False) -> None:
+        """Raise WorkflowError with every problem. With `cluster`, also those that only matter on a cluster."""
+        checked = self._checked(cluster=cluster)
+        if cluster:
+            from ._render import rendered
+
+            rendered(checked)
+
+    def to_yaml(self) -> str:
+        """The Argo Workflow manifest. The same workflow always gives the same text."""
+        from ._render import rendered
+
+        return rendered(self._checked(cluster=True)).yaml()
+
+    def run(self, inputs: Mapping[str, Any] | None = None, *, inline: bool = False, target: object = None) -> Run[Any]:
+        """Run on this machine, and return when it has ended. Raises RunFailed if it fails.
+
+        `inline` runs the steps in this process, one at a time, for a debugger. `target` runs only what that
+        reference needs, and makes it the result.
+        """
+        return self._local(inputs, inline, target).execute().wait()
+
+    async def arun(self, inputs: Mapping[str, Any] | None = None, *, target: object = None) -> Run[Any]:
+        """`run`, without blocking the event loop. Cancelling it stops the run."""
+        import asyncio
+
+        runner = self._local(inputs, False, target)
+        ended = asyncio.get_running_loop().run_in_executor(None, runner.execute)
+        try:
+            return (await asyncio.shield(ended)).wait()
+        except asyncio.CancelledError:
+            runner.stop()
+            await ended
+            raise
+
+    def submit(
+        self, inputs: Mapping[str, Any] | None = None, *, cluster: Cluster | None = None, fuse: bool = False
+    ) -> Run[Any]:
+        """Start a run on a cluster, by default the one of the kubeconfig or the argo CLI's variables."""
+        self._starting()
+        from ._cluster.submit import submit
+
+        workflow = self._variant(self._template.with_settings({"fuse": True})) if fuse else self
+        return submit(workflow._checked(inputs=inputs or {}, cluster=True), cluster)
+
+    def options(self, **settings: Unpack[Settings]) -> Self:
+        """A copy with other settings."""
+        return self._variant(self._template.with_settings(settings))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Inside another workflow, a sub-workflow. Anywhere else, the result of a local run."""
+        if builder := GLOBAL_CONTEXT.builder:
+            return builder.call(self._template, args, kwargs)
+        names = self._signature().ordered
+        if len(args) > len(names) or (twice := set(names[: len(args)]) & set(kwargs)):
+            fault = (
+                f"takes {len(names)} inputs by position, but got {len(args)}"
+                if len(args) > len(names)
+                else f"got {min(twice)!r} twice"
+            )
+            raise Misuse.here(f"The workflow {self.name!r} {fault}.")
+        return self.run({**dict(zip(names, args, strict=False)), **kwargs}).result
+
+    def _map(self, /, *lists: Any, **fixed: Any) -> Any:
+        if builder := GLOBAL_CONTEXT.builder:
+            return builder.map(self._template, lists, fixed)
+        return [self(*row, **fixed) for row in zip(*lists, strict=True)]
+
+    if not TYPE_CHECKING:
+        map = _map
+
+    def _step(self) -> Any:
+        return GLOBAL_CONTEXT.required("`>>`").bare(self._template)
+
+    def _variant(self, template: Template) -> Self:
+        variant = copy.copy(self)
+        variant._template = template
+        return variant
+
+    def _graph(self) -> Graph:
+        return self._built
+
+    def _signature(self) -> Signature:
+        return tracing.signature_of_graph(self._built)
+
+    def _nest(self, node: SubWorkflow) -> Ref:
+        if self._built.root in node.inner.chain():
+            raise Misuse.here(f"The workflow {self.name!r} cannot be a step of itself. Use loop() to repeat steps.")
+        return tracing.nest_graph(self._built, node)
+
+    def _scope(self) -> Any:
+        builder = GLOBAL_CONTEXT.builder
+        return builder.scope if builder and builder.workflow is self else self._graph().root
+
+    def _check_name(self, kind: str, name: str, taken: bool) -> None:
+        if taken or not (isinstance(name, str) and re.fullmatch(r"[^\W\d][-\w]{0,62}", name)):
+            fault = (
+                "is declared twice. Keep the first reference"
+                if taken
+                else "is not a name. Use up to 63 letters, digits, `-` and `_`"
+            )
+            self._graph().problems.append(here().problem(f"The {kind} {name!r} {fault}."))
+
+    def _checked(self, **how: Any) -> Checked:
+        from ._planning import Checked
+
+        return Checked(self.name, self._graph(), self._template, self._place, **how)
+
+    def _starting(self) -> None:
+        if Workflow._before_start:
+            Workflow._before_start(self)
+
+    def _local(self, inputs: Mapping[str, Any] | None, inline: bool, target: object) -> Any:
+        self._starting()
+        from ._local.runner import Runner
+
+        return Runner(lambda: self._checked(inputs=inputs or {}, target=target, shipping=not inline), inline=inline)
+
+
+class WorkflowFunction(Workflow, Generic[P, R_co]):
+    """A workflow whose inputs and outputs are those of a function."""
+
+    def __init__(self, fn: Callable[P, R_co], name: str | None, settings: Mapping[str, Any], place: Place) -> None:
+        self._definition = Definition(fn)
+        self.name = _derived_name(self._definition.name) if name is None else name
+        self.fn, self.__name__, self.__doc__ = fn, self._definition.name, fn.__doc__
+        self._place, self._template = place, Template(self, ((settings, place),))
+        self._traced: dict[int, Graph] = {}
+
+    def _graph(self) -> Graph:
+        # In a notebook, an op that is defined again must take the place of the old one.
+        graph = self._traced.get(redefinitions[0]) or tracing.traced(self, self._definition)
+        self._traced.clear()
+        self._traced[redefinitions[0]] = graph
+        return graph
+
+    def _signature(self) -> Signature:
+        return self._definition.signature
+
+    def _nest(self, node: SubWorkflow) -> Ref:
+        return tracing.nest_function(self, self._definition, node)
+
+    if TYPE_CHECKING:
+        map = Mappable.map
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+        def run(
+            self, inputs: Mapping[str, Any] | None = None, *, inline: bool = False, target: object = None
+        ) -> Run[R_co]: ...
+        async def arun(self, inputs: Mapping[str, Any] | None = None, *, target: object = None) -> Run[R_co]: ...
+        def submit(
+            self, inputs: Mapping[str, Any] | None = None, *, cluster: Cluster | None = None, fuse: bool = False
+        ) -> Run[R_co]: ...
+
+
+@overload
+def workflow(
+    fn: Callable[P, T], /, *, name: str | None = None, **settings: Unpack[WorkflowSettings]
+) -> WorkflowFunction[P, T]: ...
+@overload
+def workflow(
+    *, name: str | None = None, **settings: Unpack[WorkflowSettings]
+) -> Callable[[Callable[P, T]], WorkflowFunction[P, T]]: ...
+def workflow(fn: Any = None, /, *, name: str | None = None, **settings: Any) -> Any:
+    """Make a function a workflow. It is called once, with references for its parameters, to find the steps."""
+    place = here()
+    if fn is not None and not callable(fn):
+        raise Misuse.here(f"@workflow takes settings by name, such as @workflow(name={fn!r}).")
+    return WorkflowFunction(fn, name, settings, place) if fn else lambda fn: WorkflowFunction(fn, name, settings, place)
+
+
+def _derived_name(text: str) -> str:
+    """A valid name. Where letters are lost, a digest keeps it distinct."""
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return (
+        name if 0 < len(name) <= 52 and text.isascii() else f"{name[:45].strip('-') or 'workflow'}-{digest(text)[:6]}"
+    )
