@@ -8,14 +8,13 @@ from ._graph.flow import catch, cleanup, each, fmt, loop, successes
 from ._graph.maps import argo_range
 from ._graph.step import Step, upload_artifact
 from ._ops.building import GLOBAL_CONTEXT
-from ._ops.markers import Artifact, BigParameter, OPIOSign, Parameter
 from ._ops.op import OP, PythonOPTemplate, op
 from ._ops.options import Retry, Schedule, Secret, Semaphore, Volume, Webhook
 from ._ops.static import Op
 from ._run import Run, RunFailed, StepRun
 from ._runs import attach
 from ._runtime.api import Context, Failure, FatalError, Outcome, TransientError, context
-from ._runtime.shim import OPIO
+from ._runtime.markers import OPIO, Artifact, BigParameter, OPIOSign, Parameter
 from ._workflow import Workflow, workflow
 
 __all__ = [

@@ -17,12 +17,12 @@ from ._graph.step import Step
 from ._ops.annotations import Uncarriable, shape_of
 from ._ops.building import GLOBAL_CONTEXT, Misuse, Template, Wirable
 from ._ops.definition import Definition, Signature
-from ._ops.markers import NO_DEFAULT
 from ._ops.modules import import_root
 from ._ops.op import redefinitions
 from ._ops.shapes import UNKNOWN
 from ._ops.static import Mappable
 from ._runtime.data import digest
+from ._runtime.markers import NO_DEFAULT
 
 if TYPE_CHECKING:
     from typing_extensions import Self, TypeForm, Unpack

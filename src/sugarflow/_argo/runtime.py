@@ -19,6 +19,7 @@ ALWAYS = (
     "code",
     "data",
     "expressions",
+    "markers",
     "plan",
     "records",
     "scalars",

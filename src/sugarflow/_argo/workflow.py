@@ -25,7 +25,6 @@ from .translate import quoted
 from .uploads import Uploads
 
 ENTRY = "main"
-_NOT_GIVEN = '{"@ this input is required'
 _MAX_TEMPLATES, _MAX_DEPTH = 200, 100
 _FAILURES = (
     "toBase64(toJson(take(filter(fromJSON(fromJSON(workflow.failures)) ?? [], "
@@ -68,9 +67,13 @@ def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, gener
     budgets = storage.budgets([*prepared.steps, *ending])
     compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, lines=lines, generic=generic))
     names = parameter_names(plan["inputs"])
-    entry = _entry(plan, prepared, "inputs")
-    # Argo's linter wants a default for an input with no value. Argo still refuses to start a run without one.
-    entry.inputs = {names[name]: None if name in plan["defaults"] else {"default": _NOT_GIVEN} for name in names}
+    # Argo's linter refuses a Workflow whose entry has an input with no value, unless that has another name.
+    own = {name: it if name in plan["defaults"] else f"sf-given-{it}" for name, it in names.items()}
+    entry = _entry(plan, prepared, "inputs", own)
+    entry.inputs = {
+        it: None if it == names[name] else {"value": f"{{{{workflow.parameters.{names[name]}}}}}"}
+        for name, it in own.items()
+    }
     compiler.fill(entry, reshaped(prepared.steps, flatten=flatten))
     for name, parameter in parameter_names(plan["outputs"]).items():
         shape, code = plan["output_shapes"][name], _output(entry, prepared.outputs[name])
@@ -78,7 +81,7 @@ def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, gener
         entry.outputs[parameter]["description"] = to_text(
             f"{name}: {'str' if plain.is_text(shape) else describe(shape)}"
         )[1:-1]
-    on_exit = prepared.on_exit and _on_exit(compiler, _entry(plan, prepared, "workflow"), prepared.on_exit)
+    on_exit = prepared.on_exit and _on_exit(compiler, _entry(plan, prepared, "workflow", names), prepared.on_exit)
     templates = Templates([ENTRY, "on-exit"])
     templates.name(entry)
     _check_shape(templates, entry)
@@ -101,11 +104,11 @@ def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, gener
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
 
 
-def _entry(plan: Plan, prepared: Preparation, holder: str) -> Dag:
+def _entry(plan: Plan, prepared: Preparation, holder: str, names: Mapping[str, str]) -> Dag:
     """A DAG at the top, whose inputs are the parameters of `holder`."""
     entry = Dag(ENTRY, prepared.shapes, indexed=False)
     entry.name, entry.step = ENTRY, ""
-    for name, parameter in parameter_names(plan["inputs"]).items():
+    for name, parameter in names.items():
         variable, code = plan["inputs"][name], f"{holder}.parameters['{parameter}']"
         converted = plain.input_code(code, plan["shapes"][variable])
         entry.have[variable] = (

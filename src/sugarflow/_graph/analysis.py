@@ -12,6 +12,7 @@ from .._ops.definition import Definition
 from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, checked, is_reference, layered
 from .._ops.shapes import UNKNOWN, accepts, parts
 from .._runtime.data import describe
+from .._runtime.markers import with_defaults
 from .._runtime.plan import Expr
 from .branches import always_runs, merged
 from .calls import invoke
@@ -106,9 +107,13 @@ class Analysis:
         signature = node.signature
         self.problems += signature.problems
         self.args[node] = args = filled(node, self.problems)
-        for name, default in signature.defaults.items():  # Other defaults are evaluated in the pod.
-            if name not in args and isinstance(node, Call) and default and ["Path"] in parts(signature.inputs[name]):
-                args[name] = lift(default, signature.inputs[name], f"The default of {name!r} in {node.label}()")
+        for name in [name for name in signature.defaults if name not in args] if isinstance(node, Call) else ():
+            default, shape = signature.defaults[name], signature.inputs[name]
+            annotated = not node.template.source.is_class and with_defaults({name: signature.annotations.get(name)}, {})
+            if annotated or (
+                default is not None and ["Path"] in parts(shape)
+            ):  # Other defaults are evaluated in the pod.
+                args[name] = lift(default, shape, f"The default of {name!r} in {node.label}()")
         for name, ref in args.items():
             target = signature.inputs[name]
             if not accepts(target, ref._shape) and (fault := misfit(target, narrowed(ref, node.scope), ref._label)):

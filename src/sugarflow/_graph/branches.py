@@ -8,9 +8,9 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from .._ops.building import GLOBAL_CONTEXT
-from .._ops.markers import NO_DEFAULT
 from .._ops.shapes import UNKNOWN, common
 from .._runtime.data import describe
+from .._runtime.markers import NO_DEFAULT
 from .._runtime.plan import Expr
 from .exprs import NONE, all_of, failure
 from .nodes import Branch, Loop, Map, Scope, has_steps

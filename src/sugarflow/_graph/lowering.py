@@ -153,14 +153,20 @@ class _Lowering:
         if isinstance(node, Loop):
             first = {declare(variable): self._expr(expr) for variable, expr, _, _ in node.state}
             return {
-                **made, "kind": "loop", "first": first, "limit": node.limit, "nodes": self._scope(node.inner, path),
+                **made,
+                "kind": "loop",
+                "first": first,
+                "limit": node.limit,
+                "nodes": self._scope(node.inner, path),
                 "next": {self.variables[variable]: self._expr(expr) for variable, _, expr, _ in node.state},
                 "last": {declare(result): self.variables[variable] for variable, _, _, result in node.state},
                 "until": self._expr(node.until._expr),
             }
         assert isinstance(node, (Branch, Cleanup, SubWorkflow))
         return {
-            **made, "kind": "block", "nodes": self._scope(node.inner, path),
+            **made,
+            "kind": "block",
+            "nodes": self._scope(node.inner, path),
             "condition": self._expr(node.condition._expr) if isinstance(node, Branch) else None,
             "taken": declare(node.taken if isinstance(node, Branch) else Variable(node, "taken", ["bool"])),
             "cleanup": self._node(node.call, path, Counter()) if isinstance(node, Cleanup) else None,

@@ -25,9 +25,21 @@ _ATTRIBUTES = {
     "Enum": {"name": "str", "value": "Any"},
 }
 _SAMPLES: dict[str, Any] = {
-    "None": None, "bool": True, "int": 3, "float": 1.5, "str": "a", "bytes": b"a", "Literal": None,
-    "list": [], "Iterator": [], "tuple": (), "tuple...": (), "set": set(), "frozenset": frozenset(),
-    "dict": {}, "TypedDict": {},
+    "None": None,
+    "bool": True,
+    "int": 3,
+    "float": 1.5,
+    "str": "a",
+    "bytes": b"a",
+    "Literal": None,
+    "list": [],
+    "Iterator": [],
+    "tuple": (),
+    "tuple...": (),
+    "set": set(),
+    "frozenset": frozenset(),
+    "dict": {},
+    "TypedDict": {},
 }
 _ENCODED = {
     "date": "2000-01-01",

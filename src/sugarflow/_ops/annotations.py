@@ -14,18 +14,33 @@ from typing import Any, get_args, get_origin
 from .._runtime import scalars
 from .._runtime.api import Outcome
 from .._runtime.data import Shape
+from .._runtime.markers import Artifact, Parameter
 from .._runtime.values import ANY
-from .markers import Artifact, Parameter
 from .modules import Address
 from .shapes import union
 
 _SIMPLE: dict[Any, str] = {
-    None: "None", type(None): "None", bool: "bool", int: "int", float: "float", str: "str",
-    Any: "Any", object: "Any", Path: "Path", type(Path()): "Path", os.PathLike: "Path",
+    None: "None",
+    type(None): "None",
+    bool: "bool",
+    int: "int",
+    float: "float",
+    str: "str",
+    Any: "Any",
+    object: "Any",
+    Path: "Path",
+    type(Path()): "Path",
+    os.PathLike: "Path",
 }
 _OF_ONE: dict[Any, str] = {
-    list: "list", abc.MutableSequence: "list", set: "set", frozenset: "frozenset", Outcome: "Outcome",
-    abc.Iterator: "Iterator", abc.Generator: "Iterator", abc.Iterable: "Iterable",
+    list: "list",
+    abc.MutableSequence: "list",
+    set: "set",
+    frozenset: "frozenset",
+    Outcome: "Outcome",
+    abc.Iterator: "Iterator",
+    abc.Generator: "Iterator",
+    abc.Iterable: "Iterable",
     **dict.fromkeys((abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator), "AsyncIterator"),
 }
 _QUALIFIERS = {"Annotated", "Final", "Required", "NotRequired", "ReadOnly"}

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from .._errors import Place, Problem, here
 from .._runtime.data import Shape
+from .._runtime.markers import with_defaults
 from .._runtime.values import STREAMS
 from .annotations import Uncarriable, evaluated, shape_of
-from .markers import NO_DEFAULT, Artifact, Parameter
 from .shapes import UNKNOWN
 
 
@@ -66,10 +66,8 @@ class Definition:
                 found = found._replace(result=self._checked_result(shape, found.problems))
                 continue
             found.inputs[name] = shape
-            if isinstance(annotation, Artifact) and annotation.optional:
-                found.defaults.setdefault(name, None)
-            elif isinstance(annotation, Parameter) and annotation.default is not NO_DEFAULT:
-                found.defaults.setdefault(name, annotation.default)
+            for default in with_defaults({name: annotation}, {}).values():
+                found.defaults.setdefault(name, default)
         return found
 
     def _read_class(self, found: Signature) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _FACTORS = {
-    "": 1.0, "m": 1e-3,
+    "": 1.0,
+    "m": 1e-3,
     **{unit: 1000.0**power for power, unit in enumerate("kMGTPE", 1)},
     **{unit + "i": 1024.0**power for power, unit in enumerate("KMGTPE", 1)},
 }

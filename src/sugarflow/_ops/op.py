@@ -7,10 +7,10 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._errors import here
-from .._runtime.shim import OPIO
+from .._runtime.markers import NO_DEFAULT, OPIO, Artifact, OPIOSign, Parameter, with_defaults
+from .._runtime.shim import plain_function
 from .building import GLOBAL_CONTEXT, Misuse, Template, Wirable
 from .definition import Definition, enclosing_names
-from .markers import NO_DEFAULT, Artifact, OPIOSign, Parameter
 from .modules import live_class
 from .shapes import splits_into_fields
 
@@ -123,9 +123,9 @@ class OP:
         @wraps(execute)
         def checked(self: Any, op_in: OPIO) -> OPIO:
             signature = Definition(self).signature
-            op_in = OPIO({**signature.defaults, **op_in})
+            op_in = with_defaults(self.get_input_sign(), op_in)
             _check(f"{type(self).__name__}'s input", op_in, ["TypedDict", "", signature.inputs, []])
-            op_out = execute(self, op_in)
+            op_out = with_defaults(self.get_output_sign(), execute(self, op_in) or {})
             _check(f"{type(self).__name__}'s output", op_out, signature.result)
             return op_out
 
@@ -192,9 +192,9 @@ def generate(template: Template) -> Any:
     if definition.is_class:
 
         def fn(*args: Any, **kwargs: Any) -> Any:
-            instance = definition.target() if definition.target is owner else definition.target
-            given = dict(zip(definition.signature.ordered, args, strict=False), **kwargs)
-            return instance.execute(OPIO({**definition.signature.defaults, **given}))
+            return plain_function(definition.target)(
+                **dict(zip(definition.signature.ordered, args, strict=False)), **kwargs
+            )
 
     about = {name: getattr(owner, name, definition.name) for name in ("__module__", "__qualname__", "__doc__")}
     return _Generated(definition.name, (_FromFunction,), {**about, "_template": template, "fn": staticmethod(fn)})

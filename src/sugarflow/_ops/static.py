@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from .._runtime.shim import OPIO
-    from .markers import OPIOSign
+    from .._runtime.markers import OPIO, OPIOSign
     from .op import OP
     from .settings import Settings
 

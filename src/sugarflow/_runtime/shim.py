@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from functools import update_wrapper
-from typing import Any, Dict
+from typing import Any
 
-from . import api
-
-
-class OPIO(Dict[str, Any]):
-    """The inputs or outputs of an op in class form, by name."""
+from . import api, markers
+from .markers import with_defaults
 
 
 class _Inert:
@@ -40,7 +37,7 @@ class _Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self.fn, type):
-            return self.fn().execute(OPIO(zip(self.fn.get_input_sign(), args), **kwargs))
+            return plain_function(self.fn)(**dict(zip(self.fn.get_input_sign(), args)), **kwargs)  # type: ignore[attr-defined]
         return self.fn(*args, **kwargs)
 
     def __reduce__(self) -> str:
@@ -59,7 +56,13 @@ class OP:
 
     @staticmethod
     def exec_sign_check(execute: Any) -> Any:
-        return execute
+        return lambda self, op_in: execute(self, with_defaults(self.get_input_sign(), op_in))
+
+    @classmethod
+    def get_input_sign(cls) -> dict[str, Any]:
+        return {}
+
+    get_output_sign = get_input_sign
 
 
 def plain_function(target: Any) -> Any:
@@ -67,7 +70,15 @@ def plain_function(target: Any) -> Any:
     target = target.fn if isinstance(target, _Function) else target
     if isinstance(target, type):
         target = target()
-    return (lambda **arguments: target.execute(OPIO(arguments))) if hasattr(target, "get_input_sign") else target
+    if not hasattr(target, "get_input_sign"):
+        return target
+
+    def execute(**arguments: Any) -> Any:
+        return with_defaults(
+            target.get_output_sign(), target.execute(with_defaults(target.get_input_sign(), arguments)) or {}
+        )
+
+    return execute
 
 
 def _missing(name: str) -> Any:
@@ -81,10 +92,7 @@ _WORKING = {
         name: getattr(api, name)
         for name in ("context", "Context", "Failure", "FatalError", "Outcome", "TransientError")
     },
-    "op": op, "workflow": op, "OP": OP, "OPIO": OPIO, "OPIOSign": dict,
+    **{name: getattr(markers, name) for name in ("Artifact", "BigParameter", "OPIO", "OPIOSign", "Parameter")},
+    **{"op": op, "workflow": op, "OP": OP},
 }
-NAMES = {
-    **_WORKING,
-    "__getattr__": _missing,
-    "__all__": [*_WORKING, "Artifact", "BigParameter", "Parameter", "Pickled"],
-}
+NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled", "register_codec"]}
