@@ -37,6 +37,7 @@ class Backend(Protocol):
     def failures(self) -> Iterable[Record]: ...
     def outputs(self, record: Record | None = None) -> Lazy: ...
     def logs(self, step: str | None, follow: bool) -> Iterator[tuple[str, str]]: ...
+    def outline(self) -> Any: ...
     def stop(self) -> None: ...
 
 
@@ -117,6 +118,11 @@ class Run(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"<Run {self.name}>"
+
+    def _repr_mimebundle_(self, **wanted: object) -> dict[str, str]:
+        from ._pictures.notebook import show_run
+
+        return show_run(self)
 
     @property
     def name(self) -> str:

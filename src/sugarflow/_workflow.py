@@ -68,6 +68,11 @@ class Workflow(Wirable):
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"
 
+    def _repr_mimebundle_(self, **wanted: object) -> dict[str, str]:
+        from ._pictures.notebook import show_workflow
+
+        return show_workflow(self)
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 

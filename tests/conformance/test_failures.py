@@ -29,6 +29,8 @@ from sugarflow import (
     workflow,
 )
 
+FOREVER = 1200
+
 
 class BusyError(ConnectionError): ...
 
@@ -172,7 +174,7 @@ def wait_for_a_signal(_: int = 0) -> None:
 
     signal.signal(signal.SIGTERM, leave)
     print("waiting")
-    time.sleep(PATIENCE)
+    time.sleep(FOREVER)
 
 
 def test_stop_signals_the_op_and_still_cleans_up(backend):
@@ -204,7 +206,7 @@ def test_stop_signals_the_op_and_still_cleans_up(backend):
 @op(retry=Retry(1, on=TransientError))
 def survive() -> int:
     print("waiting")
-    time.sleep(PATIENCE if context().attempt == 1 else 0)
+    time.sleep(FOREVER if context().attempt == 1 else 0)
     return context().attempt
 
 
@@ -221,11 +223,11 @@ def test_a_deleted_pod_is_retried(cluster):
 def unruly() -> int:
     import threading
 
-    threading.Thread(target=time.sleep, args=[PATIENCE]).start()
+    threading.Thread(target=time.sleep, args=[FOREVER]).start()
     sys.stdout.write("x" * 3_000_000 + "\n")
     sys.stdout.buffer.write(b"\xff not text\n")
     assert sys.stdin.read() == ""
-    return subprocess.Popen([sys.executable, "-c", f"import time; time.sleep({PATIENCE})"]).pid
+    return subprocess.Popen([sys.executable, "-c", f"import time; time.sleep({FOREVER})"]).pid
 
 
 def test_an_op_that_leaves_threads_and_children_still_ends(backend):

@@ -65,7 +65,7 @@ class Measure(OP):
 
     @classmethod
     def get_output_sign(cls):
-        return OPIOSign({"size": str, "version": list[int]})
+        return OPIOSign({"size": str, "version": list})
 
     @OP.exec_sign_check
     def execute(self, op_in: OPIO) -> OPIO:

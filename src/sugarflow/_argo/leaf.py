@@ -8,8 +8,9 @@ from typing import Any
 
 from .._ops.settings import merged
 from .._runtime import code
+from .._runtime.outbox import RECORD
 from .._runtime.plan import IN_THE_RUNTIME, Op, Plan, walk
-from .._runtime.pod import ENV, FAILURE, HOME, OVER, RECORD
+from .._runtime.pod import ENV, FAILURE, HOME, OVER
 from .._runtime.wire import MARK, cost, from_text, keys_in, parameter_names, to_text
 from .pod_settings import late_parameter, late_tags, pod_fields
 from .prepare import output_names, readable_names
@@ -145,17 +146,17 @@ class Leaf:
                 it["op"]: _without_code(ops[it["op"]], leaves.lines) for it in walk(pod.nodes) if it["kind"] == "call"
             }
         spec["inputs"] = {parameter: name for name, parameter in names.items() if parameter in self.parameters}
-        spec["outputs"] = {
-            parameter: field if pod.nodes is None else field for field, parameter in output_names(pod).items()
-        }
+        spec["outputs"] = {parameter: field for field, parameter in output_names(pod).items()}
         spec["budgets"] = {
             name: min(leaves.budgets.get(it, _DEFAULT_BUDGET) for it in found) for name, found in self.outputs.items()
         }
         spread = {
             name: storage.spread[it] for name, found in self.outputs.items() for it in found if it in storage.spread
         }
-        read = [name for name, found in self.outputs.items() if storage.read_by_argo.intersection(found)]
-        return {**spec, **({"spread": spread} if spread else {}), **({"settings_from": read} if read else {})}
+        inline = {
+            name: storage.inline[it] for name, found in self.outputs.items() for it in found if it in storage.inline
+        }
+        return {**spec, **({"spread": spread} if spread else {}), **({"inline": inline} if inline else {})}
 
 
 class Leaves:

@@ -83,7 +83,7 @@ def _variable(name: str, value: Any) -> dict[str, Any] | None:
 
 def is_live(text: str) -> bool:
     """Whether the cluster would change this text. The runtime sets such a variable itself."""
-    return bool(re.search(r"\{\{|\$[$(]", text))
+    return bool(re.search(r"\{\{|\$([$(]|[^\0-~])", text))
 
 
 def _resources(

@@ -10,7 +10,7 @@ from .._runtime import plan as nodes
 from .._runtime.data import Shape
 from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
 from .._runtime.wire import ALWAYS_INLINE, cost, parameter_names, to_text
-from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten
+from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten, walk
 from .storage import INTO_ONE_POD, Storage, kinds_in
 from .translate import Translation, Untranslatable, known_length
 from .uploads import Uploads
@@ -61,7 +61,15 @@ class Preparation:
             self._fill(level, plan["nodes"])
         self.outputs = {name: self._output(name, expr, level) for name, expr in plan["outputs"].items()}
         self.steps = level.steps
+        self._spread_by_op()
         self.on_exit = plan["on_exit"] and self._call(plan["on_exit"], _Level("", {}, False))
+
+    def _spread_by_op(self) -> None:
+        """Calls of an op share a template, so if one lays out a list for a map, all do."""
+        spread = self.storage.spread
+        outputs = [((it.op, *pair)) for it in walk(self.steps) if isinstance(it, Pod) for pair in it.outputs.items()]
+        batches = {(op, field): spread[variable] for op, field, variable in reversed(outputs) if variable in spread}
+        spread.update({variable: batches[op, field] for op, field, variable in outputs if (op, field) in batches})
 
     def _fill(self, level: _Level, given: list[Node]) -> list[Step]:
         made: dict[str, Step] = {}
@@ -158,7 +166,7 @@ class Preparation:
             for name, exprs in node["late"].items()
         }
         for leaf in (leaf for exprs in late.values() for expr in exprs for leaf in choices(expr) if leaf[0] == "var"):
-            self.storage.read_by_argo.update(it[1] for it in self.storage.behind(leaf[1]))
+            self.storage.inline.update({it[1]: 512 for it in self.storage.behind(leaf[1])})
         return late
 
     # Nodes

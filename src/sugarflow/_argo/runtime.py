@@ -20,6 +20,7 @@ ALWAYS = (
     "data",
     "expressions",
     "markers",
+    "outbox",
     "plan",
     "records",
     "scalars",

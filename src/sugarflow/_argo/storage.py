@@ -28,7 +28,7 @@ class Storage:
         self.chosen: dict[str, list[Expr]] = {}  # Variable: what Argo may pass on as its value.
         self.gathered: dict[str, list[str]] = {}  # List variable: the variables of its items.
         self.spread: dict[str, int] = {}  # List variable: the `batch` of a map that reads it.
-        self.read_by_argo: set[str] = set()
+        self.inline: dict[str, int] = {}  # Variables that Argo reads, and the bytes that they must be given.
 
     def may_be_stored(self, variable: str) -> bool:
         return not kinds_in(self.shapes[variable]) <= _TINY
@@ -78,7 +78,7 @@ class Storage:
         counts = [1]
         for kind, name, *_ in self.behind(leaf[1]):
             counts.append(name.count(MARK) if kind == "text" else 1 + (name in self.spread))
-            counts += [len(self.places(name) or ())] * (kind == "var" and name in self.gathered)
+            counts += [len(self.places(name) or ())] if name in self.gathered else []
         return max(counts)
 
     def budgets(self, steps: list[Step]) -> dict[str, int]:

@@ -14,6 +14,7 @@ from .._run import RunFailed
 # Each module is imported only for its own commands, to keep the start quick.
 _COMMANDS = {
     **dict.fromkeys(("run", "validate", "render", "submit"), "workflows"),
+    "graph": "graph",
     **dict.fromkeys(("list", "status", "logs", "outputs", "stop"), "runs"),
 }
 

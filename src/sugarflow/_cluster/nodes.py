@@ -10,8 +10,9 @@ from typing import Any
 
 from .._argo.compile import COUNT
 from .._argo.leaf import INDEX, STEP
+from .._runtime.outbox import RECORD
 from .._runtime.plan import UNSEEN, path_of, share
-from .._runtime.pod import OVER, RECORD
+from .._runtime.pod import FAILURE, OVER
 from .._runtime.records import Record, crash, stopped
 from .._runtime.wire import index_of
 
@@ -74,9 +75,24 @@ class Nodes:
             inner = text[end + 1 : -1]
         if phase in ("Failed", "Error") and ("error" not in record or self._was_stopped(node)):
             record["error"] = stopped() if self._was_stopped(node) else crash(_explained(node.get("message", "")))
+        if phase == "Succeeded" and inner == "[]":
+            record["texts"] = self._texts(node)
+        record["step"] = record["step"] or self.workflow["metadata"]["name"]
         record["status"] = "Failed" if phase == "Error" else phase
         record["final"] = record["status"] == "Failed" and self._counts(node)
         return record, inner
+
+    def _texts(self, node: Node) -> dict[str, str]:
+        fields = json.loads(spec).get("outputs", {}) if (spec := self._spec(node)).startswith('{"settings"') else {}
+        texts = {
+            fields.get(name, name): text
+            for name, text in parameters(node, "outputs").items()
+            if name not in (RECORD, FAILURE)
+        }
+        return {
+            name: f'=["get",["lit",[{text[:-1]}]],["lit",0]]' if is_mapped(node) else text
+            for name, text in texts.items()
+        }
 
     def _was_stopped(self, node: Node) -> bool:
         return bool(re.search("workflow shutdown with strategy|Step exceeded its deadline", node.get("message", "")))

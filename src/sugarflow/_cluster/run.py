@@ -21,8 +21,9 @@ from .._runtime.blobs import Blobs
 from .._runtime.data import Data
 from .._runtime.expressions import Evaluator, Variables
 from .._runtime.records import Record
+from .annotations import OUTLINE, unpacked
 from .api import Api
-from .nodes import Node, Nodes, is_mapped, parameters
+from .nodes import Node, Nodes, is_mapped
 
 PHASES: dict[str, Status] = {"Running": "Running", "Succeeded": "Succeeded", "Failed": "Failed", "Error": "Failed"}
 
@@ -70,7 +71,8 @@ class ClusterRun:
         said: set[str] = set()
         self.watching = True
         try:
-            for self.workflow in self.api.watch(self.name):
+            for workflow in self.api.watch(self.name):
+                self.workflow = workflow
                 changed()
                 if not self._ended() and timeout is not None and time.monotonic() - start > timeout:
                     raise TimeoutError(f"The run {self.name} is still running after {timeout:g} s.")
@@ -85,22 +87,27 @@ class ClusterRun:
         finally:
             self.watching = False
 
+    def outline(self) -> Any:
+        packed = self.workflow["metadata"].get("annotations", {}).get(OUTLINE)
+        return packed and unpacked(packed)
+
     def stop(self) -> None:
         self.api.stop(self.name)
 
     def records(self, *, detail: bool = True) -> Iterator[Record]:
-        nodes = Nodes(self._current())
+        """Without `detail`, a pod whose records are in the store stands for all its steps, unless it failed."""
+        nodes, seen = Nodes(self._current()), set()
         yield from nodes.maps()
         for node in nodes.pods():
             record, text = nodes.record(node)
-            inner = self._inner_records(text) if detail or wire.MARK not in text else []
-            if inner:
-                yield from (
-                    {**it, "final": it.get("final", False) and record["final"], "node": node["id"]} for it in inner
-                )
-            if not any(it.get("final") for it in inner) if "error" in record else not (inner or nodes.is_helper(node)):
-                yield {**record, "node": node["id"]}
-        yield from nodes.skipped()
+            inner = self._inner_records(text) if detail or "error" in record or wire.MARK not in text else []
+            for step in inner:
+                step["final"] = step.get("final", False) and record["final"]
+            explained = any("error" in step for step in inner) if "error" in record else inner or nodes.is_helper(node)
+            for step in inner if explained else [*inner, record]:
+                seen.add(step["step"])
+                yield step
+        yield from (record for record in nodes.skipped() if record["step"] not in seen)
 
     def failures(self) -> Iterator[Record]:
         return (record for record in self.records(detail=False) if record.get("final"))
@@ -112,33 +119,13 @@ class ClusterRun:
             return []
 
     def outputs(self, record: Record | None = None) -> Lazy:
-        nodes = self._current()["status"]["nodes"]
         if record is not None:
-            return self._step_outputs(record, nodes.get(record.get("node")))
+            return {name: partial(self._data, text) for name, text in record.get("texts", {}).items()}
         found = {}
-        for output in nodes.get(self.name, {}).get("outputs", {}).get("parameters", ()):
+        for output in self._current()["status"]["nodes"].get(self.name, {}).get("outputs", {}).get("parameters", ()):
             name, _, annotation = wire.from_text(f'"{output["description"]}"').partition(": ")
             found[name] = partial(self._data, output_text(output["value"]) if annotation == "str" else output["value"])
         return found
-
-    def _step_outputs(self, record: Record, node: Node | None) -> Lazy:
-        if not node or record["status"] != "Succeeded":
-            return {}
-        texts = {
-            name: text for name, text in parameters(node, "outputs").items() if name not in ("sf-record", "sf-failure")
-        }
-        if "outputs" in record:
-            return {name: partial(self._kept_output, node, data) for name, data in record["outputs"].items()}
-        if is_mapped(node):
-            return {
-                name: lambda text=text: next(self.blobs.items(self._data(f"[{text[:-1]}]")))
-                for name, text in texts.items()
-            }  # type: ignore[misc]
-        return {name: partial(self._data, text) for name, text in texts.items()}
-
-    def _kept_output(self, node: Node, data: Data) -> Data:
-        self._data(parameters(node, "outputs")["sf-record"])
-        return data
 
     def _data(self, text: str) -> Data:
         """The value of a parameter, with what it names fetched."""

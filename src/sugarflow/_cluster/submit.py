@@ -9,12 +9,14 @@ from typing import Any
 from .._argo.uploads import Uploads
 from .._argo.workflow import Compiled, input_text
 from .._errors import ClusterError, WorkflowError
+from .._pictures.outline import outline_of
 from .._planning import Checked
 from .._render import compiled, manifest_of, temporary_blobs
 from .._run import Run
 from .._runtime.data import Data
 from .._runtime.plan import Plan
 from .._runtime.wire import MAX_INLINE, parameter_names
+from .annotations import OUTLINE, packed
 from .api import Api, connect
 from .run import ClusterRun
 from .settings import Cluster
@@ -38,14 +40,16 @@ def submit(checked: Checked, cluster: Cluster | None) -> Run[Any]:
         values = _upload(api, plan, inputs, result)
     for parameter in result.spec.get("arguments", {}).get("parameters", ()):
         parameter.update({"value": values[parameter["name"]]} if parameter["name"] in values else {})
-    created = api.create(manifest_of(plan, result.spec))
+    manifest = manifest_of(plan, result.spec)
+    manifest["metadata"]["annotations"] = {**plan["settings"].get("annotations", {}), OUTLINE: packed(outline_of(plan))}
+    created = api.create(manifest)
     return Run(ClusterRun(api, created), plan["output_shapes"], plan["result"])
 
 
 def _upload(api: Api, plan: Plan, inputs: dict[str, Data], result: Compiled) -> dict[str, str]:
     """Upload what the run needs, and give the text of each input."""
 
-    def packed(roomy: bool) -> tuple[dict[str, str], Uploads]:
+    def texts_with(roomy: bool) -> tuple[dict[str, str], Uploads]:
         uploads, names, texts = Uploads(result.uploads.blobs), parameter_names(plan["inputs"]), {}
         uploads.files.update(result.uploads.files)
         for name, data in inputs.items():
@@ -55,7 +59,7 @@ def _upload(api: Api, plan: Plan, inputs: dict[str, Data], result: Compiled) -> 
             )
         return texts, uploads
 
-    texts, uploads = packed(roomy=False)
+    texts, uploads = texts_with(roomy=False)
     if not uploads.files:
         return texts
     from .store import NoStore, StoreForbidden, open_store
@@ -65,7 +69,7 @@ def _upload(api: Api, plan: Plan, inputs: dict[str, Data], result: Compiled) -> 
             for key, files in uploads.files.items():
                 store.upload(key, {name: Path(path) for name, path in files.items()})
     except (NoStore, StoreForbidden) as error:
-        texts, uploads = packed(roomy=True)  # The values may fit without a store.
+        texts, uploads = texts_with(roomy=True)  # The values may fit without a store.
         if uploads.files:
             names = sorted({Path(path).name for files in uploads.files.values() for path in files.values()})
             raise ClusterError(f"The run needs {', '.join(names[:3])} in the artifact store. {error}") from None

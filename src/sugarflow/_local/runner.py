@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import SugarflowError
 from .._home import home
+from .._pictures.outline import outline_of
 from .._run import Run
 from .._runtime.api import Failure
 from .._runtime.attempt import remove_tree
@@ -72,6 +73,8 @@ class Runner:
         )
         try:
             os.makedirs(self.stored.top)
+            with open(self.stored.path("outline.json"), "w") as file:
+                file.write(dumps(outline_of(plan)))
             self.attempts = open(self.stored.path("attempts.jsonl"), "ab", buffering=0)  # noqa: SIM115
             self.stored.write({**self.summary, "status": "Running"})
         except OSError as error:

@@ -62,6 +62,10 @@ class StoredRun:
             changed()
             time.sleep(0.2)
 
+    def outline(self) -> Any:
+        with open(self.path("outline.json")) as file:
+            return json.load(file)
+
     def stop(self) -> None:
         open(self.path("stop"), "w").close()
 

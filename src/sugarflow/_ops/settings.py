@@ -135,7 +135,7 @@ def _json(value: Any) -> Any:
 
 
 def _inert(value: Any) -> Any:
-    if re.search(r"\{\{|\$[$(]", json.dumps(value)):
+    if re.search(r"\{\{|\$([$(]|\\u)", json.dumps(value)):
         raise ValueError("holds `{{`, `$$` or `$(`, which the cluster would expand. If you want that, use argo=")
     return value
 

@@ -27,12 +27,15 @@ def to_text(code: Code, *, lines: bool) -> str:
 
 
 def _guard(text: str) -> str:
-    text = re.sub(r"(?<=[{])(?=[{])|(?<=[$])(?=[($])|(?<= )(?=\n)", _BAR, text.replace(_BAR, _BAR * 2))
-    return re.sub("[^\n -~\xa0-\u2027\u202a-\ud7ff]", lambda found: f"{_BAR}{ord(found[0]):x};", text)
+    text = re.sub(r"(?<=[{])(?=[{])|(?<= )(?=\n)", _BAR, text.replace(_BAR, _BAR * 2))
+    text = re.sub("[^\n -~\xa0-\u2027\u202a-\ud7ff]", lambda found: f"{_BAR}{ord(found[0]):x};", text)
+    # The kubelet also garbles a letter outside ASCII that follows a dollar sign.
+    return re.sub(r"[$](?=[($]|[^\0-~])", _BAR + "$ ", text)
 
 
 def _unguard(text: str) -> str:
-    return re.sub(f"{_BAR}(?:([0-9a-f]+);|({_BAR}?))", lambda it: chr(int(it[1], 16)) if it[1] else it[2], text)
+    escape = f"{_BAR}(?:([0-9a-f]+);|([$]) |({_BAR}?))"
+    return re.sub(escape, lambda it: chr(int(it[1], 16)) if it[1] else it[2] or it[3], text)
 
 
 def from_text(text: str) -> Code:

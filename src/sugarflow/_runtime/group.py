@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
-    spec, mapped = pod.spec, bool(pod.given.get("OVER"))
+    spec, mapped = pod.spec, pod.mapped
     frame = Variables(index=pod.index[:-1] if mapped else pod.index)
     fields = {name: name for name in spec["outputs"].values()}
     sources = wire.from_text(pod.given["OVER"]) if mapped else {}
@@ -45,7 +45,8 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
 
     def keep(record: Record) -> None:
         if record["status"] != "Running":
-            pod.steps.append({key: part for key, part in record.items() if key not in ("outputs", "log")})  # type: ignore[arg-type]
+            record.pop("log", None)
+            pod.steps.append(record)
 
     # A batch's items take turns, since the pod's resources were asked for with one item in mind.
     pool = Pool(1 if mapped else _processors(), echo)
@@ -60,10 +61,9 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
         passed = scheduler.nodes(nodes, [frame], pod.address)
     pool.close()
     record: Record = pod.steps.pop() if single and pod.steps else {}
-    pod.given["RETRIED_HERE"] = "" if single else "yes"
     if passed:
         return {**record, "outputs": {name: frame[name] for name in fields}}
-    return scheduler.failures[0] if scheduler.failures else {"error": stopped()}
+    return {**scheduler.failures[0]} if scheduler.failures else {"error": stopped()}
 
 
 def _processors() -> int:

@@ -14,12 +14,13 @@ from .attempt import Attempts, leave
 from .blobs import Blobs
 from .data import Data
 from .expressions import Evaluator, Variables
+from .outbox import RECORD, Outbox
 from .plan import Expr, Node, Op, code_of, path_of, share
 from .records import Record, error_of, failure_of, new_record, will_retry
 
 HOME, ENV = "/sugarflow", "SUGARFLOW_POD_"
 FAILED, RETRY = 86, 75  # Exit codes. Any other means that the pod was lost.
-RECORD, FAILURE, OVER = "sf-record", "sf-failure", "sf-over"
+FAILURE, OVER = "sf-failure", "sf-over"
 
 
 class Spec(TypedDict, total=False):
@@ -32,12 +33,8 @@ class Spec(TypedDict, total=False):
     inputs: dict[str, str]  # Parameter: argument or variable.
     outputs: dict[str, str]  # Parameter: field or variable.
     budgets: dict[str, int]
-    settings_from: list[str]  # Outputs that Argo reads, to set up a later pod.
+    inline: dict[str, int]  # Budgets that are not shared, for outputs that Argo itself reads.
     spread: dict[str, int]  # The `batch` of the map that reads an output.
-
-
-class NoArtifactRepository(Exception):
-    pass
 
 
 class Pod:
@@ -50,6 +47,7 @@ class Pod:
         self.run, self.uid, self.origin = self.given["RUN"].split()
         self.address, self.place = self.given["STEP"], self.given["INDEX"]
         self.index, self.attempt = wire.index_of(self.place), int(self.given.get("RETRIES", 0)) + 1
+        self.mapped = bool(self.given.get("OVER"))
         self.evaluator = Evaluator(self.blobs)
         self.steps: list[Record] = []  # Of a group or a batch.
 
@@ -90,47 +88,49 @@ class Pod:
 
     def main(self) -> int:
         record: Record = {"started": time.time()}
-        mapped = bool(self.given.get("OVER"))
+        outbox = Outbox(HOME + "/out", self.blobs, f"sugarflow/{self.uid}{self.address}", self.place)
         texts = dict.fromkeys([*self.spec["outputs"], FAILURE], "null")
         try:
-            record.update(self._execute(mapped))
+            record.update(self._execute())
             outputs = record.pop("outputs", {})
-            if "error" not in record:
-                texts.update(self.pack({key: outputs[name] for key, name in self.spec["outputs"].items()}, mapped))
+            for name, field in self.spec["outputs"].items() if "error" not in record else ():
+                texts[name] = self._pack(outbox, name, outputs[field])
         except Exception as error:
             record["error"] = error_of(error, fatal=True)
         record.update({"attempt": self.attempt, "finished": record.get("finished", time.time())})
-        again = (
-            "error" in record
-            and not self.given.get("RETRIED_HERE")
-            and will_retry(self.spec["settings"].get("retry"), self.attempt, record["error"])
-        )
-        if "error" in record:
-            record.setdefault("step", path_of(self.address, self.index))
-            caught = bool(self.given.get("CAUGHT"))
-            record["final"] = not (again or caught)
-            summary = f"{record['step']}: {record['error']['type']}: {record['error']['message']}"
-            print(summary, file=sys.stderr)
-            with open("/dev/termination-log", "w", encoding="utf-8") as file:  # Shown by `argo get`.
-                file.write(wire.to_text(summary[:1000])[1:-1] + " (caught)" * caught)
-            if caught and not again:
-                texts.update(self.pack({FAILURE: failure_of(record)}, False))
-        steps = self.pack({RECORD: self.steps}, False, optional=True)[RECORD] if self.steps else "[]"
-        texts[RECORD] = f"[{wire.to_text(record)},{steps}]"
-        os.makedirs(HOME + "/out", exist_ok=True)
-        for name, text in texts.items():
-            with open(f"{HOME}/out/{name}.json", "w", encoding="utf-8") as file:
-                file.write(text)
-        return RETRY if again else FAILED if "error" in record else 0
+        ended = self._report(record) if "error" in record else 0
+        if ended == FAILED and self.given.get("CAUGHT"):
+            texts[FAILURE] = self._pack(outbox, FAILURE, failure_of(record))
+        texts[RECORD] = f"[{wire.to_text(record)},{outbox.steps(self.steps) if self.steps else '[]'}]"
+        outbox.close(texts)
+        return ended
 
-    def _execute(self, mapped: bool) -> Record:
+    def _pack(self, outbox: Outbox, name: str, data: Data) -> str:
+        packer = outbox.packer(name, self.spec["budgets"][name])
+        packer.budget = max(packer.budget, self.spec.get("inline", {}).get(name, 0))
+        text = packer.items(data) if self.mapped else packer.value(data, self.spec.get("spread", {}).get(name))
+        outbox.add(name, packer)
+        return text
+
+    def _report(self, record: Record) -> int:
+        """Say why the step failed, where `argo get` shows it. Gives the exit code."""
+        error, caught = record["error"], bool(self.given.get("CAUGHT"))
+        again = not self.steps and will_retry(self.spec["settings"].get("retry"), self.attempt, error)
+        summary = f"{record.setdefault('step', path_of(self.address, self.index))}: {error['type']}: {error['message']}"
+        if not error["traceback"]:
+            print(summary, file=sys.stderr)
+        with open("/dev/termination-log", "w", encoding="utf-8") as file:
+            file.write(wire.to_text(summary[:1000])[1:-1] + " (caught)" * caught)
+        return RETRY if again else FAILED
+
+    def _execute(self) -> Record:
         inputs = self.inputs()
         if "op" not in self.spec and "nodes" not in self.spec:
             return {"outputs": {"value": self.evaluator.evaluate(inputs["value"], Variables())}}
         if "nodes" in self.spec or self.spec["settings"].get("timeout"):
             return self._group(inputs)
         variables = Variables()
-        if mapped:
+        if self.mapped:
             over = wire.from_text(self.given["OVER"])
             length, rows = self.evaluator.zipped(list(over.values()), variables)
             start, stop = share(*self.part(), length)
@@ -139,7 +139,7 @@ class Pod:
             variables.update(zip(over, next(rows(start, stop))))
             self.index = (*self.index[:-1], start)
         record = self._call({name: self.evaluator.evaluate(expr, variables) for name, expr in inputs.items()})
-        if mapped:
+        if self.mapped:
             record["outputs"] = {field: [data] for field, data in record.get("outputs", {}).items()}
         return record
 
@@ -161,40 +161,6 @@ class Pod:
         from .group import run_group
 
         return run_group(self, inputs)
-
-    def pack(self, outputs: dict[str, Data], mapped: bool, *, optional: bool = False) -> dict[str, str]:
-        """Each output's text. What it needs from the store is linked into the folder that Argo uploads."""
-        pods, texts, files = 1, {}, {}
-        for part in self.place.split("/"):
-            pods *= int(part.partition("of")[2] or 1)
-        store = _has_store()
-        for name, data in outputs.items():
-            budget = self.spec["budgets"].get(name, 2048) // pods if store else wire.MAX_INLINE
-            budget = max(budget, 512 * (name in self.spec.get("settings_from", ())))
-            packer = wire.Packer(self.blobs, f"sugarflow/{self.uid}{self.address}/{name}{self.place}", budget)
-            texts[name] = packer.items(data) if mapped else packer.value(data, self.spec.get("spread", {}).get(name))
-            if packer.files and not store and optional:
-                texts[name] = "[]"
-            elif packer.files and not store:
-                raise NoArtifactRepository(
-                    f"the output {name} holds files or is large, and this namespace has no artifact repository. "
-                    "Set one up, such as the one in sugarflow's manifests/"
-                )
-            else:
-                files.update({f"{HOME}/out/{name}/{key}": path for key, path in packer.files.items()})
-        for target, path in files.items():
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            if path.startswith(self.blobs.root):
-                os.link(path, target)
-            else:
-                __import__("shutil").copyfile(path, target)
-        return texts
-
-
-def _has_store() -> bool:
-    """Argo gives a pod's template the namespace's repository, if there is one."""
-    with open("/var/run/argo/template", "rb") as file:
-        return bool(set(json.load(file).get("archiveLocation", ())) - {"archiveLogs"})
 
 
 def main(script: str) -> None:

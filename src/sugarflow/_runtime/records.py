@@ -32,11 +32,11 @@ class Record(TypedDict, total=False):
     started: float
     finished: float
     outputs: dict[str, Data]
+    texts: dict[str, str]  # On a cluster: the outputs, as parameters.
     error: Error
     final: bool  # The failure was neither retried nor caught.
     items: int  # How many a map has. Such a record is about no step.
     share: int  # How many items a pod stands for, in a summary.
-    node: str  # Argo's id for its pod.
     log: tuple[str, int, int]
 
 

@@ -94,7 +94,7 @@ class Packer:
         index: Data = whole
         if not self._fits(whole):
             stored = self.blobs.put_value(whole)
-            self._add("/list", [stored["@stored"]])  # type: ignore[call-overload]
+            self.include([stored["@stored"]], "/list")
             index = {"@at": self.key + "/list", "@": stored}
         return to_text({"@at": self.key + "/items", "by": pods, **facts, "@": index})
 
@@ -119,10 +119,10 @@ class Packer:
         return len(text) <= self.budget and cost(to_text(data)) <= self.budget
 
     def _envelope(self, folder: str, data: Data, facts: dict[str, Any]) -> Data:
-        self._add(folder, self.blobs.named_in(data))
+        self.include(self.blobs.named_in(data), folder)
         return {"@at": self.key + folder, **facts, "@": data}
 
-    def _add(self, folder: str, digests: Iterable[str]) -> None:
+    def include(self, digests: Iterable[str], folder: str = "") -> None:
         for key in digests:
             path = self.blobs.path(key)
             self.files[f"{folder}/{key}/{os.path.basename(path)}"[1:]] = path
