@@ -26,7 +26,7 @@ def numbers(count: int) -> list[int]:
 
 @component
 def total(values: list[int]) -> int:
-    return sum(values)
+    return int(sum(values))  # Collected numbers arrive as floats.
 
 
 def layers():
