@@ -187,7 +187,7 @@ def test_stop_signals_the_op_and_still_cleans_up(backend):
         with cleanup(note.options(name="outer"), "outer cleanup"):
             note.options(name="never", after=each(item, [1]))("never")
     run = backend.start(wf)
-    eventually(lambda: "waiting" in run.logs())
+    eventually(lambda: "waiting" in run.logs() and "Running" in statuses(run).values())
     run.stop()
     with pytest.raises(RunFailed):
         run.wait(PATIENCE)
@@ -214,7 +214,7 @@ def test_a_deleted_pod_is_retried(cluster):
     with Workflow("deleted") as wf:
         wf.output("result", survive())
     run = cluster.start(wf)
-    eventually(lambda: "waiting" in run.logs())
+    eventually(lambda: "waiting" in run.logs() and "Running" in statuses(run).values())
     kubectl("delete", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "--wait=false")
     assert run.wait(PATIENCE).result == 2
 

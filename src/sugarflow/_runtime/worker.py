@@ -67,9 +67,9 @@ def serve() -> None:
             os.setpgid(child, child)
         if not child:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-        if not child:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
             _work(line, replies)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     send(signal.SIGKILL)  # The runner is gone.
     os._exit(0)
 

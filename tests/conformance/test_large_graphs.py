@@ -1,0 +1,108 @@
+"""Graphs beyond Argo's limits on tasks, templates and parameters."""
+
+import pytest
+from support import manifest_of
+
+from sugarflow import Workflow, WorkflowError, loop, op, otherwise, when, workflow
+
+
+@op
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+@op
+def total(numbers: list[int]) -> int:
+    return sum(numbers)
+
+
+@op
+def text(number: int) -> str:
+    return str(number)
+
+
+@op
+def join(texts: list[str]) -> str:
+    return " ".join(texts)
+
+
+def layers(count, width, step=add):
+    layer, everything = list(range(width)), []
+    for _ in range(count // width):
+        layer = [step(layer[at], layer[(at + 1) % width]) for at in range(width)]
+        everything += layer
+    return everything
+
+
+def check_limits(spec):
+    assert len(spec["templates"]) <= 200
+    for template in spec["templates"]:
+        assert len(template.get("dag", {}).get("tasks", ())) <= 200
+        assert len(template.get("inputs", {}).get("parameters", ())) <= 500
+
+
+@pytest.mark.slow
+def test_1000_steps_keep_their_order_and_data_flow(backend):
+    """Four fifths lie in a branch that is not taken, to spare the cluster their pods."""
+    with Workflow("thousand") as wf:
+        with when(wf.input("all", bool, default=backend.is_local or not backend.has_a_pod_a_step)):
+            wf.output("rest", total(layers(790, 10)))
+        with otherwise():
+            wf.output("rest", -1)
+        wf.output("sum", total(layers(210, 70)))
+    check_limits(manifest_of(wf)["spec"])
+    run = backend.run(wf)
+    assert run.outputs["sum"] == sum(layers(210, 70, add.fn))
+    assert run.outputs["rest"] == (-1 if backend.has_a_pod_a_step else sum(layers(790, 10, add.fn)))
+    assert len(run.steps) == 1002
+
+
+def adder(amount):
+    @op
+    def plus(number: int) -> int:
+        return number + amount
+
+    return plus
+
+
+@workflow
+def pair(a: int, b: int) -> int:
+    return add(add(a, b), 1)
+
+
+def test_more_ops_and_sub_workflows_than_argo_has_templates(backend):
+    with Workflow("many-templates") as wf:
+        with when(wf.input("all", bool, default=not backend.has_a_pod_a_step)):
+            wf.output("rest", total([adder(at)(pair(at, 1)) for at in range(210)]))
+        with otherwise():
+            wf.output("rest", -1)
+        wf.output("some", adder(5)(adder(7)(pair(1, 2))))
+    check_limits(manifest_of(wf)["spec"])
+    run = backend.run(wf)
+    assert run.outputs["some"] == 16
+    assert run.outputs["rest"] == (-1 if backend.has_a_pod_a_step else sum(2 * at + 2 for at in range(210)))
+    assert run.steps["pair-211/add-2"].status == "Succeeded"
+
+
+def test_a_step_may_read_hundreds_of_values(unfused):
+    with Workflow("wide") as wf:
+        texts = [text(0), text(1)]
+        wf.output("result", join([texts[at % 2] for at in range(250)]))
+    assert unfused.run(wf).result == " ".join("01" * 125)
+
+
+def test_a_graph_that_cannot_be_stored_is_refused_before_anything_is_sent():
+    with Workflow("too-large") as wf:
+        layers(4000, 10)
+    with pytest.raises(WorkflowError, match=r"4000 steps .* at most 1024.*\.map\(\).*fuse=True"):
+        wf.submit()
+
+
+def test_loops_that_nest_too_deep_are_refused():
+    def repeated(body):
+        return lambda start: loop(body, start, until=lambda n: n > 0, limit=1000)
+
+    with Workflow("too-deep") as wf:
+        repeated(repeated(lambda n: add(n, 1)))(0)
+    with pytest.raises(WorkflowError, match=r"can nest \d+ deep, and Argo stops at 100"):
+        wf.to_yaml()
