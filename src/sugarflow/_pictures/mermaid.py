@@ -12,6 +12,7 @@ from .picture import COLOURS, INK, Box, Picture, printable, walk
 _ARROWS = {"data": "-->", "order": "-.->", "turn": "-. next turn .->", "hidden": "~~~"}
 # All that Mermaid could read as syntax, HTML or Markdown. It finds "direction TB" even between quotes.
 _SPECIAL = re.compile(r"[^\w ,.=/'()+…-]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=direction) |(?<=www)\.|(?<=\d)[.)](?= )")
+_CONFIG = "config: {flowchart: {wrappingWidth: 400}}"
 _ENTITIES = {"<": "lt", ">": "gt", '"': "quot", "&": "amp"}
 
 
@@ -24,7 +25,7 @@ def to_mermaid(picture: Picture) -> str:
     for look, ids in by_look.items():
         fill, border = COLOURS[look]
         lines += [f"classDef sf_{look} fill:{fill},stroke:{border},color:{INK}", f"class {','.join(ids)} sf_{look}"]
-    head = f"---\ntitle: {title}\n---\nflowchart {'LR' if picture.sideways else 'TB'}\n"
+    head = f"---\ntitle: {title}\n{_CONFIG}\n---\nflowchart {'LR' if picture.sideways else 'TB'}\n"
     return head + "".join(f"  {line}\n" for line in lines)
 
 

@@ -73,7 +73,7 @@ def _without_implied(picture: Picture) -> list[Arrow]:
 
 def _without_doubles(picture: Picture) -> list[Arrow]:
     """An arrow to a frame stands for those to its boxes, and none leads from a box to its own frame."""
-    covered = set()
+    covered: set[tuple[Box, Box]] = set()
     for tail, head, _ in picture.arrows:
         inside = list(walk(head.inside))
         covered.update((tail, box) for box in inside)
