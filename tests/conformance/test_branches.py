@@ -104,7 +104,7 @@ def expressions(s, file):
             "%s?" % (s.name,) if isinstance(s.name, str) else "%s?" * 0 + s.name + "?",
             s.name[1:3],
             s.name * 2,
-        ),  # noqa: UP031
+        ),
         *(s.day + timedelta(days=30), s.day.month, (s.rows < 0) & (s.name != ""), file.suffix),
         fmt("{} rows {0!r:>{width}} {s.day:%b} {{x}}".replace("{0", "{n"), s.rows, n=s.name, width=8, s=s),
         {"nested": (s.rows, [s.name])},

@@ -118,7 +118,7 @@ class Leaf:
                     else to_text(from_text(packed))
                 )
             room -= cost(texts[at])
-        if leaves.generic and pod.op:
+        if leaves.generic and pod.op and len(self.calls) <= 2:
             for arguments in self.calls:
                 arguments.update({SPEC: texts[0], CODE: texts[1]})
             self.parameters.update({SPEC: 0, CODE: 0})

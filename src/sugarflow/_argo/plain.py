@@ -93,7 +93,10 @@ def output_code(code: str, shape: Shape) -> str | None:
     """Argo's code to take the quotes off an output that is text."""
     if not is_text(shape):
         return None
-    plain = f"text matches {quoted(_SAFE_OUTPUT)} && text != '\"null\"' && !(text startsWith {quoted(chr(34) + '{' + chr(92))})"
+    plain = (
+        f"text matches {quoted(_SAFE_OUTPUT)} && text != '\"null\"' && !(text startsWith "
+        f"{quoted(chr(34) + '{' + chr(92))})"
+    )
     return f"let text = {code}; {plain} ? fromJSON(text) : '{{\"@\":' + text + '}}'"
 
 

@@ -157,7 +157,7 @@ def _retry(rule: Mapping[str, Any]) -> dict[str, Any]:
     """The runtime decides by its exit code. Any other code means that the pod was lost."""
     covers_lost = not rule["on"] or bool({"TransientError", "Exception"} & set(rule["on"]))
     strategy: dict[str, Any] = {
-        "limit": rule["attempts"],
+        "limit": str(rule["attempts"]),
         "retryPolicy": "Always",
         "expression": f"lastRetry.exitCode != '{FAILED}'" if covers_lost else f"lastRetry.exitCode == '{RETRY}'",
     }

@@ -144,7 +144,8 @@ def _yaml(content: str | bytes, source: str) -> Any:
     except (yaml.YAMLError, ValueError, TypeError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         raise SugarflowError(
-            f"{source} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}. Indent with spaces, and quote text that has `:` or `#`."
+            f"{source} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}. Indent with spaces, "
+            "and quote text that has `:` or `#`."
         ) from None
     except RecursionError:
         raise SugarflowError(f"{source} is nested more than {MAX_DEPTH} deep, or contains itself.") from None

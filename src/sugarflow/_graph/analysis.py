@@ -73,7 +73,8 @@ class Analysis:
         node.scope, node.place = self.graph.root, self.place
         for name in [name for name in signature.inputs if name not in (*node.args, *signature.defaults)]:
             node.report(
-                f"{node.label}(), the on_exit op, takes {name!r}, which is no input of the workflow. {suggest(name, self.graph.inputs)}"
+                f"{node.label}(), the on_exit op, takes {name!r}, which is no input of the workflow. "
+                f"{suggest(name, self.graph.inputs)}"
             )
             node.args[name] = lift(None, UNKNOWN)
         return node if isinstance(node, Call) else None
@@ -177,7 +178,8 @@ class Analysis:
         if not always_runs(root, [scope for _, scope, _ in settings]):
             self.problems.append(
                 place.problem(
-                    f"The output {name!r} is not set on every path. Set it in an otherwise() too, or merge(..., default=)."
+                    f"The output {name!r} is not set on every path. Set it in an otherwise() too, or merge(..., "
+                    "default=)."
                 )
             )
             return settings[0][0]

@@ -35,13 +35,13 @@ def otherwise() -> Iterator[None]:
     builder = GLOBAL_CONTEXT.required("otherwise()")
     rivals: list[Branch] = []
     for earlier in reversed(builder.scope.nodes):
-        if not isinstance(earlier, Branch) or earlier.label != "when":
+        if not isinstance(earlier, Branch) or earlier.label != "when" or earlier.merged:
             break
         rivals.insert(0, earlier)
     expr = all_of([["not", rival.condition._expr] for rival in rivals]) if rivals else NONE
     node = Branch("otherwise", Ref(expr, ["bool"]), rivals)
     if not rivals:
-        node.report("otherwise() must come right after a `with when(...):` block, with no step between.")
+        node.report("otherwise() must come right after a `with when(...):` block, with no step or merge between.")
     builder.scope.add(node)
     with GLOBAL_CONTEXT.using(builder.inside(node.inner)):
         yield
@@ -84,6 +84,9 @@ def merge(first: T, /, *others: T, default: T = NO_DEFAULT) -> T:
     scope = GLOBAL_CONTEXT.required("merge()").scope
     given = [lift(value, None, "An argument of merge()") for value in (first, *others)]
     fallback = None if default is NO_DEFAULT else lift(default, None, "The default of merge()")
+    for block in (block for ref in given for home in ref._homes for block in closed_blocks(home, scope)):
+        if isinstance(block, Branch):
+            block.merged = True
     return merged(given, fallback, scope, "merge()")  # type: ignore[return-value]
 
 

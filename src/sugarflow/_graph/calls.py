@@ -113,7 +113,9 @@ def _result_of(node: Call) -> Ref:
     else:
         node.outputs = {"result": Variable(node, "result", shape)}
         expr = ["var", node.outputs["result"]]
-    if node.signature.result is None and node.signature.problems:
+    if node.signature.result is None and node.template.source.gives_a_value:
+        message = f"{node.label}() returns a value, but has no return annotation. Add one, such as `-> int`."
+        node.problems.append(node.template.source.place.problem(message))
         shape = UNKNOWN
     if node.template.catch is not None:
         node.catch = [Variable(node, "sf-ok", ["bool"]), Variable(node, "sf-failure", ["union", FAILURE, ["None"]])]

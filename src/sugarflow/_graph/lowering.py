@@ -251,7 +251,10 @@ def _needed_for(analysis: Analysis, target: Ref) -> set[Node]:
         if (node := pending.pop()) in wanted:
             continue
         wanted.add(node)
-        pending += analysis.sources[node]
+        inside = walk(node.inner) if isinstance(node, SubWorkflow) else []  # Those that are read are found by name.
+        pending += [source for source in analysis.sources[node] if source not in inside]
+        silent = [ref._node for ref in analysis.args.get(node, {}).values() if not variables_in(ref._expr)]
+        pending += [step for block in silent if block and block.inner for step in walk(block.inner)]
         pending += [step for ref in node.after if ref._node and ref._node.inner for step in walk(ref._node.inner)]
         pending += [node.scope.owner] if node.scope and node.scope.owner else []
         pending += (

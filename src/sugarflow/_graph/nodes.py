@@ -94,6 +94,7 @@ class Branch(Node):
         """`rivals` are the `when` blocks that an `otherwise` completes."""
         super().__init__(label)
         self.inner, self.condition, self.rivals = Scope(self), condition, rivals
+        self.merged = False  # Then a later `otherwise` has nothing to do with it.
         self.taken = Variable(self, "taken", ["bool"])
 
 

@@ -73,8 +73,7 @@ class Ref(Wirable):
         self._refuse("To go through its items, use some_op.map(...) or each(...).")
 
     def _refuse(self, advice: str) -> NoReturn:
-        label = self._label[0].upper() + self._label[1:] if self._label.startswith("th") else self._label
-        raise Misuse.here(f"{label} has no value until the workflow runs. {advice}")
+        raise Misuse.here(f"{_to_start_with(self._label)} has no value until the workflow runs. {advice}")
 
     def __bool__(self) -> NoReturn:
         self._refuse("Branch with `with when(...):`, and write &, | and not_() for `and`, `or` and `not`.")
@@ -108,6 +107,11 @@ class Ref(Wirable):
 
     def __abs__(self) -> Ref:
         return derived(["abs", self._expr], lambda: operations.applied("abs", abs, self._shape), self)
+
+
+def _to_start_with(label: str) -> str:
+    """A capital for words, but not for code."""
+    return label[0].upper() + label[1:] if label.startswith(("the ", "this ", "a ", "an ")) else label
 
 
 def _binary(symbol: str, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Ref:
@@ -173,13 +177,14 @@ def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str =
         found = shape()
     except operations.Refused as error:
         first = operands[0]
-        label = first._label[0].upper() + first._label[1:] if first._label.startswith("th") else first._label
+        label = _to_start_with(first._label)
         return mistake(
             f"{label}, of type {describe(first._shape)}, {str(error).rstrip('.')}{'.' * ('?' not in str(error))}"
         )
     builder = GLOBAL_CONTEXT.builder
     homes = [*(home for operand in operands for home in operand._homes), *([builder.scope] if builder else ())]
-    made = Ref(expr, found, dict.fromkeys(homes), label or (operands[0]._label if len(operands) == 1 else ""))
+    named = [operand._label.removeprefix("a value computed from ") for operand in operands if operand._homes]
+    made = Ref(expr, found, dict.fromkeys(homes), label or (f"a value computed from {named[0]}" if named else ""))
     made._depth = depth
     return made
 

@@ -53,7 +53,10 @@ def shared_pods(
                     if before
                     else f"Move it out, or drop {asked or 'batch='}"
                 )
-                message = f"{conflict.call.label}() cannot share the pod that {asked or 'batch='} asks for, since {conflict.why}. {advice}."
+                message = (
+                    f"{conflict.call.label}() cannot share the pod that {asked or 'batch='} asks for, "
+                    f"since {conflict.why}. {advice}."
+                )
                 problems.append(conflict.call.place.problem(message))
     return found
 

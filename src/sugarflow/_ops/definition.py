@@ -18,6 +18,8 @@ from .._runtime.values import STREAMS
 from .annotations import Uncarriable, evaluated, shape_of
 from .shapes import UNKNOWN
 
+_RETURNS = ("RETURN_VALUE", "RETURN_CONST")
+
 
 class Signature(NamedTuple):
     inputs: dict[str, Shape]
@@ -70,6 +72,22 @@ class Definition:
                 found.defaults.setdefault(name, default)
         return found
 
+    @cached_property
+    def gives_a_value(self) -> bool:
+        """Whether the function yields, or has a `return` of anything but None."""
+        from dis import get_instructions
+        from itertools import pairwise
+
+        steps = get_instructions(self.inner) if inspect.isfunction(self.inner) else iter(())
+        returned = [
+            it if it.opname == "RETURN_CONST" else last for last, it in pairwise(steps) if it.opname in _RETURNS
+        ]
+        return self.yields or any("_CONST" not in it.opname or it.argval is not None for it in returned)
+
+    @property
+    def yields(self) -> bool:
+        return inspect.isgeneratorfunction(self.target) or inspect.isasyncgenfunction(self.target)
+
     def _read_class(self, found: Signature) -> None:
         inputs = self.target.get_input_sign()
         found.annotations.update({**inputs, "return": dict(self.target.get_output_sign())})
@@ -98,8 +116,7 @@ class Definition:
             found.annotations["return"] = signature.return_annotation
 
     def _checked_result(self, shape: Shape, problems: list[Problem]) -> Shape:
-        yields = inspect.isgeneratorfunction(self.target) or inspect.isasyncgenfunction(self.target)
-        if yields and shape[0] not in (*STREAMS, "unknown"):
+        if self.yields and shape[0] not in (*STREAMS, "unknown"):
             problems.append(self.place.problem(f"{self.name}() yields, so annotate its result as Iterator[...]."))
             return UNKNOWN
         return shape

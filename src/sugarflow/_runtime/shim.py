@@ -93,6 +93,8 @@ _WORKING = {
         for name in ("context", "Context", "Failure", "FatalError", "Outcome", "TransientError")
     },
     **{name: getattr(markers, name) for name in ("Artifact", "BigParameter", "OPIO", "OPIOSign", "Parameter")},
-    **{"op": op, "workflow": op, "OP": OP},
+    "op": op,
+    "workflow": op,
+    "OP": OP,
 }
 NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled", "register_codec"]}

@@ -80,8 +80,8 @@ class Bundle:
             for statement in module.statements[:3]:
                 if getattr(statement.node, "module", "") == "__future__":
                     part.statements.add(statement)
-            if "." in module.name:
-                self._import(part, Import(module.name.rpartition(".")[0], 0, (), 1, False), None)
+            if package := self.project.package_of(module):
+                self._add_whole(self._slice(package))
         return self.slices[module.name]
 
     def _ship(self, target: Any, around: Mapping[str, Any]) -> str:
@@ -182,7 +182,8 @@ class Bundle:
                 ).partition(":")
             if "<locals>." in attribute and module != part.module.name:
                 raise NotPlain(
-                    f"is {attribute.rpartition('.')[2]}, from inside a function of another module. Move it to the top level"
+                    f"is {attribute.rpartition('.')[2]}, from inside a function of another module. "
+                    "Move it to the top level"
                 )
             if "<locals>." in attribute:
                 uses.append(attribute.rpartition("<locals>.")[2])
@@ -217,7 +218,10 @@ class Bundle:
     def _report_missing(self, part: _Slice, name: str, user: Statement | None) -> None:
         setter = part.module.left_out.get(name)
         if setter is None:
-            why = f"no top-level statement of {part.module.path} defines it. Define or import it there, or pass it as an input"
+            why = (
+                f"no top-level statement of {part.module.path} defines it. Define or import it there, "
+                "or pass it as an input"
+            )
         elif setter.is_main_guard:
             why = 'it is set under `if __name__ == "__main__":`. Move that out, or pass it as an input'
         else:
@@ -242,7 +246,10 @@ class Bundle:
         ):
             self._need(part, name, statement)
         if not isinstance(statement.node, DefinitionNode) and _FROM_THE_TERMINAL.search(statement.text):
-            message = f"{self.definition.name}() depends on this line, which reads the command line. A pod has none: use a workflow input."
+            message = (
+                f"{self.definition.name}() depends on this line, which reads the command line. A pod has none: "
+                "use a workflow input."
+            )
             self.problems.append(Problem(statement.source.file, statement.line, message))
 
     def _add_changers(self, part: _Slice) -> bool:
@@ -269,7 +276,10 @@ class Bundle:
             if location and location.kind == "local" and location.file:
                 module = self.project.named(full, location.file) if location.file.endswith(".py") else None
                 if not location.file.endswith(".py"):
-                    message = f"{full} is compiled, so it cannot ship as source. Install it with requirements= or in an image."
+                    message = (
+                        f"{full} is compiled, so it cannot ship as source. "
+                        "Install it with requirements= or in an image."
+                    )
                     self.problems.append(place.problem(message))
                 elif module:
                     self._add_whole(self._slice(module))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,6 +30,16 @@ class Project:
     def named(self, name: str, file: str) -> Module | None:
         live = [sys.modules.get(it) for it in (name, "__main__") if module_name(it) == name]
         return self._module(name, file, next((vars(module) for module in live if module), {}))
+
+    def package_of(self, module: Module) -> Module | None:
+        """The nearest package above a module that has an __init__.py, which Python runs first."""
+        name, folder = module.name, os.path.dirname(os.path.abspath(module.sources[0].file))
+        folder = folder if not module.is_package else os.path.dirname(folder)
+        while name := name.rpartition(".")[0]:
+            if os.path.isfile(file := os.path.join(folder, "__init__.py")):
+                return self.named(name, file)
+            folder = os.path.dirname(folder)
+        return None
 
     def home_of(self, target: Any, *, own: bool = False) -> Module | None:
         """The module that defines a function or class, if it is the user's. An op's own always is."""
