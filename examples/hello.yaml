@@ -102,340 +102,16 @@ spec:
           os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [top, os.environ.get("PYTHONPATH")]))
           from sugarflow._runtime.pod import main
           main(sys.argv[-1])
-      - name: SUGARFLOW_RUNTIME_pod
-        value: |
-          """A pod's main program: read the step from the environment, run it, and leave its outputs where Argo takes them."""
-
-          from __future__ import annotations
-
-          import json
-          import os
-          import sys
-          import time
-          from typing import Any, TypedDict
-
-          from . import code, shim, wire
-          from .api import Context, Failure
-          from .attempt import Attempts, leave
-          from .blobs import Blobs
-          from .data import Data
-          from .expressions import Evaluator, Variables
-          from .outbox import RECORD, Outbox
-          from .plan import Expr, Node, Op, code_of, path_of, share
-          from .records import Record, error_of, failure_of, new_record, will_retry
-
-          HOME, ENV = "/sugarflow", "SUGARFLOW_POD_"
-          FAILED, RETRY = 86, 75  # Exit codes. Any other means that the pod was lost.
-          FAILURE, OVER = "sf-failure", "sf-over"
-
-
-          class Spec(TypedDict, total=False):
-              """What a template does: call `op`, run the group of `nodes`, or else evaluate its one input."""
-
-              op: Op
-              settings: dict[str, Any]
-              ops: dict[str, Op]
-              nodes: list[Node]
-              inputs: dict[str, str]  # Parameter: argument or variable.
-              outputs: dict[str, str]  # Parameter: field or variable.
-              budgets: dict[str, int]
-              inline: dict[str, int]  # Budgets that are not shared, for outputs that Argo itself reads.
-              spread: dict[str, int]  # The `batch` of the map that reads an output.
-
-
-          class Pod:
-              def __init__(self, script: str) -> None:
-                  ours = [name for name in os.environ if name.startswith(ENV)]
-                  self.given = {name[len(ENV) :]: os.fsencode(os.environ.pop(name)).decode() for name in ours}
-                  self.script, self.blobs = script, Blobs(HOME + "/blobs")
-                  self.blobs.add_tree(HOME)
-                  self.spec: Spec = self.blobs.load(json.loads(self.given["SPEC"]))
-                  self.run, self.uid, self.origin = self.given["RUN"].split()
-                  self.address, self.place = self.given["STEP"], self.given["INDEX"]
-                  self.index, self.attempt = wire.index_of(self.place), int(self.given.get("RETRIES", 0)) + 1
-                  self.mapped = bool(self.given.get("OVER"))
-                  self.evaluator = Evaluator(self.blobs)
-                  self.steps: list[Record] = []  # Of a group or a batch.
-
-              def inputs(self) -> dict[str, Expr]:
-                  found = {}
-                  for parameter, name in self.spec["inputs"].items():
-                      text = self.given["IN_" + parameter]
-                      try:
-                          found.update({name: wire.expression_of(text)} if text else {})
-                      except ValueError:
-                          raise ValueError(f"the input {name} is not JSON: {text[:200]}") from None
-                  return found
-
-              def op(self, op: Op, text: str | None = None) -> Op:
-                  """`op` with its code, which is the template's script unless it was too large."""
-                  if text is None:
-                      with open(self.script, encoding="utf-8", newline="") as file:
-                          text = file.read()
-                  if text.startswith("# stored "):
-                      text = self.blobs.load({"@stored": text.split()[2]})
-                  shipped = code.from_text(text)
-                  numbered = any(line for pieces in shipped.values() for line, _ in pieces)
-                  origins = {
-                      name: op.get("origins", {}).get(name, name) if numbered else f"{name} (as shipped)" for name in shipped
-                  }
-                  return {**op, "code": shipped, "origins": origins}
-
-              def settings(self) -> dict[str, Any]:
-                  return {**self.spec["settings"], **({"image": self.given["IMAGE"]} if "IMAGE" in self.given else {})}
-
-              def ending(self) -> tuple[str, tuple[Failure, ...]]:
-                  """For `on_exit`: the run's status, and the failures that Argo reports."""
-                  if not self.given.get("ENDING"):
-                      return "Running", ()
-                  from .ending import ending_of
-
-                  return ending_of(self.given["ENDING"])
-
-              def main(self) -> int:
-                  record: Record = {"started": time.time()}
-                  outbox = Outbox(HOME + "/out", self.blobs, f"sugarflow/{self.uid}{self.address}", self.place)
-                  texts = dict.fromkeys([*self.spec["outputs"], FAILURE], "null")
-                  try:
-                      record.update(self._execute())
-                      outputs = record.pop("outputs", {})
-                      for name, field in self.spec["outputs"].items() if "error" not in record else ():
-                          texts[name] = self._pack(outbox, name, outputs[field])
-                  except Exception as error:
-                      record["error"] = error_of(error, fatal=True)
-                  record.update({"attempt": self.attempt, "finished": record.get("finished", time.time())})
-                  ended = self._report(record) if "error" in record else 0
-                  if ended == FAILED and self.given.get("CAUGHT"):
-                      texts[FAILURE] = self._pack(outbox, FAILURE, failure_of(record))
-                  texts[RECORD] = f"[{wire.to_text(record)},{outbox.steps(self.steps) if self.steps else '[]'}]"
-                  outbox.close(texts)
-                  return ended
-
-              def _pack(self, outbox: Outbox, name: str, data: Data) -> str:
-                  packer = outbox.packer(name, self.spec["budgets"][name])
-                  packer.budget = max(packer.budget, self.spec.get("inline", {}).get(name, 0))
-                  text = packer.items(data) if self.mapped else packer.value(data, self.spec.get("spread", {}).get(name))
-                  outbox.add(name, packer)
-                  return text
-
-              def _report(self, record: Record) -> int:
-                  """Say why the step failed, where `argo get` shows it. Gives the exit code."""
-                  error, caught = record["error"], bool(self.given.get("CAUGHT"))
-                  again = not self.steps and will_retry(self.spec["settings"].get("retry"), self.attempt, error)
-                  summary = f"{record.setdefault('step', path_of(self.address, self.index))}: {error['type']}: {error['message']}"
-                  if not error["traceback"]:
-                      print(summary, file=sys.stderr)
-                  with open("/dev/termination-log", "w", encoding="utf-8") as file:
-                      file.write(wire.to_text(summary[:1000])[1:-1] + " (caught)" * caught)
-                  return RETRY if again else FAILED
-
-              def _execute(self) -> Record:
-                  inputs = self.inputs()
-                  if "op" not in self.spec and "nodes" not in self.spec:
-                      return {"outputs": {"value": self.evaluator.evaluate(inputs["value"], Variables())}}
-                  if "nodes" in self.spec or self.spec["settings"].get("timeout"):
-                      return self._group(inputs)
-                  variables = Variables()
-                  if self.mapped:
-                      over = wire.from_text(self.given["OVER"])
-                      length, rows = self.evaluator.zipped(list(over.values()), variables)
-                      start, stop = share(*self.part(), length)
-                      if stop - start > 1:
-                          return self._group(inputs)
-                      variables.update(zip(over, next(rows(start, stop))))
-                      self.index = (*self.index[:-1], start)
-                  record = self._call({name: self.evaluator.evaluate(expr, variables) for name, expr in inputs.items()})
-                  if self.mapped:
-                      record["outputs"] = {field: [data] for field, data in record.get("outputs", {}).items()}
-                  return record
-
-              def part(self) -> tuple[int, int]:
-                  pod, _, pods = self.place.rpartition("/")[2].partition("of")
-                  return int(pod), int(pods)
-
-              def _call(self, args: dict[str, Data]) -> Record:
-                  op = self.op(self.spec["op"])
-                  digests = {name: self.blobs.identity(data) for name, data in args.items()}
-                  record = new_record(self.origin, self.address, self.index, code_of(op, self.settings()), digests)
-                  os.environ.update(self.spec["settings"].get("env", {}))
-                  code.install(op["code"], op["origins"], HOME + "/code")
-                  attempts = Attempts(op, lambda: shim.plain_function(code.find(op["target"])), code.find, self.blobs, HOME)
-                  context = Context(self.run, record["step"], self.attempt, record["key"], *self.ending())
-                  return {**record, **attempts.run(args, context)}
-
-              def _group(self, inputs: dict[str, Expr]) -> Record:
-                  from .group import run_group
-
-                  return run_group(self, inputs)
-
-
-          def main(script: str) -> None:
-              sys.argv[:] = [script]
-              for stream in (sys.stdout, sys.stderr):
-                  stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-              pid = os.getpid()
-              ended = Pod(script).main()
-              leave(ended if os.getpid() == pid else 0)
-      - name: SUGARFLOW_RUNTIME_attempt
-        value: |
-          """One attempt of one op: decode its inputs, call it in a fresh folder, encode its outputs."""
-
-          from __future__ import annotations
-
-          import os
-          import time
-          from types import AsyncGeneratorType, CoroutineType
-          from typing import Any, Callable, Iterator
-
-          from . import api
-          from .blobs import Blobs
-          from .data import Data
-          from .plan import Op
-          from .records import Record, error_of
-          from .values import STREAMS, Decoder, Encoder, Mismatch, existing
-
-
-          class InputError(api.FatalError):
-              """An input does not match the op's signature."""
-
-
-          class OutputError(TypeError):
-              """A result does not match the op's signature."""
-
-
-          class Attempts:
-              """Runs attempts of `op` one after another, in folders under `scratch`."""
-
-              def __init__(
-                  self,
-                  op: Op,
-                  function: Callable[[], Any],
-                  find_class: Callable[[str], Any],
-                  blobs: Blobs,
-                  scratch: str,
-                  clock: Callable[[bool], object] = bool,
-              ) -> None:
-                  """`clock` hears when the op's own running time starts and ends."""
-                  self.op, self.function, self.blobs, self.scratch, self.clock = op, function, blobs, scratch, clock
-                  self.decoder = Decoder(find_class, blobs, self._get_path)
-                  self.encoder = Encoder(find_class, self._put_path, blobs.put_items)
-                  self.work = os.path.join(scratch, "work")
-                  self.files = 0
-                  os.makedirs(self.work)
-
-              def run(self, args: dict[str, Data], context: api.Context) -> Record:
-                  record: Record = {"started": time.time()}
-                  api.running.append(context)
-                  try:
-                      self._enter_fresh_folder()
-                      record["outputs"] = self._call(args)
-                  except KeyboardInterrupt:
-                      raise
-                  except BaseException as error:
-                      self.clock(False)
-                      record["error"] = error_of(error)
-                  finally:
-                      api.running.pop()
-                  record["finished"] = time.time()
-                  return record
-
-              def _enter_fresh_folder(self) -> None:
-                  if self.files or not os.path.isdir(self.work) or os.listdir(self.work):
-                      os.chdir(self.scratch)
-                      remove_tree(self.work)
-                      remove_tree(os.path.join(self.scratch, "inputs"))
-                      os.mkdir(self.work)
-                      self.files = 0
-                  os.chdir(self.work)
-
-              def _call(self, args: dict[str, Data]) -> dict[str, Data]:
-                  op, function = self.op, self.function()
-                  try:
-                      values = {name: self.decoder.named(name, data, op["inputs"][name]) for name, data in args.items()}
-                  except Mismatch as error:
-                      raise InputError(f"the input {error}") from None
-                  self.clock(True)
-                  result = function(*[values.pop(name) for name in op["positional"] if name in values], **values)
-                  if isinstance(result, CoroutineType):
-                      import asyncio
-
-                      result = asyncio.run(result)
-                  if isinstance(result, AsyncGeneratorType):
-                      result = _drain(result)
-                  if op["result"][0] not in STREAMS:
-                      self.clock(False)
-                  try:
-                      data = self.encoder.named("result", result, op["result"])
-                  except Mismatch as error:
-                      raise OutputError(f"{op['name']}() does not match its return annotation: {error}") from None
-                  self.clock(False)
-                  if op["fields"]:
-                      return {field: data[field] for field in op["result"][2]}
-                  return {} if op["result"] == ["None"] else {"result": data}
-
-              def _get_path(self, data: Data) -> Any:
-                  from pathlib import Path
-
-                  from .files import get_path
-
-                  self.files += 1
-                  return Path(get_path(self.blobs, data, os.path.join(self.scratch, "inputs", str(self.files))))
-
-              def _put_path(self, path: str) -> Data:
-                  from .files import put_path
-
-                  return put_path(self.blobs, existing(path))
-
-
-          def _drain(items: Any) -> Iterator[Any]:
-              import asyncio
-
-              loop = asyncio.new_event_loop()
-              try:
-                  while True:
-                      yield loop.run_until_complete(items.__anext__())
-              except StopAsyncIteration:
-                  loop.run_until_complete(loop.shutdown_asyncgens())
-              finally:
-                  loop.close()
-
-
-          def remove_tree(top: str) -> None:
-              """Remove a folder, also if an op made parts of it read-only."""
-              import shutil
-
-              shutil.rmtree(top, ignore_errors=True)
-              for folder, folders, _ in os.walk(top):
-                  for path in [folder] + [os.path.join(folder, name) for name in folders]:
-                      if not os.path.islink(path):
-                          os.chmod(path, 0o700)
-              shutil.rmtree(top, ignore_errors=True)
-
-
-          def leave(code: int) -> None:
-              """End this process, without waiting for threads or children that an op left running."""
-              import _thread
-              import atexit
-              import sys
-
-              def give_up() -> None:
-                  time.sleep(10)
-                  os._exit(code)
-
-              try:
-                  _thread.start_new_thread(give_up, ())
-                  atexit._run_exitfuncs()  # Loggers and experiment trackers flush here.
-                  sys.stdout.flush()
-                  sys.stderr.flush()
-              finally:
-                  os._exit(code)
       - name: SUGARFLOW_RUNTIME_api
         value: |
           """The names that an op's body uses."""
 
           from __future__ import annotations
 
-          from typing import Any, Generic, NamedTuple, TypeVar
+          from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+          if TYPE_CHECKING:
+              from pathlib import Path
 
           T_co = TypeVar("T_co", covariant=True)
 
@@ -486,6 +162,22 @@ spec:
               idempotency_key: str
               status: str = "Running"
               failures: tuple[Failure, ...] = ()
+              paths: dict[str, str] | None = None
+
+              def volume(self, mount_path: str) -> Path:
+                  """Where a volume of `volumes=` is: its mount path in a pod, and a folder in a local run."""
+                  from pathlib import Path
+
+                  if self.paths is not None and mount_path not in self.paths:
+                      raise FatalError(
+                          f"this step has no {mount_path or 'checkpoint'}. Give it one with {'volumes' if mount_path else 'checkpoint'}="
+                      )
+                  return Path(mount_path if self.paths is None else self.paths[mount_path])
+
+              @property
+              def checkpoint(self) -> Path:
+                  """A folder that outlives failed attempts and resumes, for a step with `checkpoint=`."""
+                  return self.volume("")
 
 
           # Not a context variable, so that threads which an op starts see it too.
@@ -499,6 +191,189 @@ spec:
               from os import urandom
 
               return Context("", "", 1, urandom(16).hex())
+      - name: SUGARFLOW_RUNTIME_attempt
+        value: |
+          """One attempt of one op: decode its inputs, call it in a fresh folder, encode its outputs."""
+
+          from __future__ import annotations
+
+          import os
+          import time
+          from types import AsyncGeneratorType, CoroutineType
+          from typing import Any, Callable, Iterator
+
+          from . import api
+          from .blobs import Blobs
+          from .data import Data, digest
+          from .plan import Op
+          from .records import Record, error_of
+          from .setup import Setup
+          from .values import STREAMS, Decoder, Encoder, Mismatch, existing
+
+
+          class InputError(api.FatalError):
+              """An input does not match the op's signature."""
+
+
+          class OutputError(TypeError):
+              """A result does not match the op's signature."""
+
+
+          class Attempts:
+              """Runs attempts of `op` one after another, in folders under `scratch`."""
+
+              def __init__(
+                  self,
+                  op: Op,
+                  setup: Setup,
+                  function: Callable[[], Any],
+                  find_class: Callable[[str], Any],
+                  blobs: Blobs,
+                  scratch: str,
+                  clock: Callable[[bool], object] = bool,
+              ) -> None:
+                  """`clock` hears when the op's own running time starts and ends."""
+                  self.op, self.function, self.blobs, self.scratch, self.clock = op, function, blobs, scratch, clock
+                  self.setup = setup
+                  self.decoder = Decoder(find_class, blobs, self._get_path)
+                  self.encoder = Encoder(find_class, self._put_path, blobs.put_items, self._folder)
+                  self.ending = setup.get("status", "Running"), tuple(api.Failure(*it) for it in setup.get("failures", ()))
+                  self.work = os.path.join(scratch, "work")
+                  self.files = 0
+                  os.makedirs(self.work)
+                  if setup.get("sidecar"):
+                      from .commands import sidecar
+
+                      sidecar[:] = [setup["sidecar"]]
+
+              def run(self, args: dict[str, Data], step: str, key: str, checkpoint: str = "") -> Record:
+                  """`checkpoint` names the step's folder among those of the run."""
+                  record: Record = {"started": time.time()}
+                  setup, paths = self.setup, self.setup.get("volumes", {})
+                  if checkpoint:
+                      paths = {**paths, "": os.path.join(setup["checkpoints"], checkpoint)}
+                  api.running.append(api.Context(setup["run"], step, setup["attempt"], key, *self.ending, paths))
+                  try:
+                      self._enter_fresh_folder()
+                      if checkpoint:
+                          os.makedirs(paths[""], exist_ok=True)
+                      record["outputs"] = self._call_elsewhere(args) if "executor" in self.op else self._call(args)
+                      if checkpoint:
+                          remove_tree(paths[""])
+                  except KeyboardInterrupt:
+                      raise
+                  except BaseException as error:
+                      self.clock(False)
+                      record["error"] = getattr(error, "reported", None) or error_of(error, secrets=setup.get("secrets", ()))
+                  finally:
+                      api.running.pop()
+                  record["finished"] = time.time()
+                  return record
+
+              def _call_elsewhere(self, args: dict[str, Data]) -> dict[str, Data]:
+                  from .executor import call_elsewhere
+
+                  return call_elsewhere(self, args)
+
+              def _enter_fresh_folder(self) -> None:
+                  if self.files or not os.path.isdir(self.work) or os.listdir(self.work):
+                      os.chdir(self.scratch)
+                      remove_tree(self.work)
+                      remove_tree(os.path.join(self.scratch, "inputs"))
+                      os.mkdir(self.work)
+                      self.files = 0
+                  os.chdir(self.work)
+
+              def _call(self, args: dict[str, Data]) -> dict[str, Data]:
+                  op, function = self.op, self.function()
+                  try:
+                      values = {name: self.decoder.named(name, data, op["inputs"][name]) for name, data in args.items()}
+                  except Mismatch as error:
+                      raise InputError(f"the input {error}") from None
+                  self.clock(True)
+                  result = function(*[values.pop(name) for name in op["positional"] if name in values], **values)
+                  if isinstance(result, CoroutineType):
+                      import asyncio
+
+                      result = asyncio.run(result)
+                  if isinstance(result, AsyncGeneratorType):
+                      result = _drain(result)
+                  if op["result"][0] not in STREAMS:
+                      self.clock(False)
+                  try:
+                      data = self.encoder.named("result", result, op["result"])
+                  except Mismatch as error:
+                      raise OutputError(f"{op['name']}() does not match its return annotation: {error}") from None
+                  self.clock(False)
+                  if op["fields"]:
+                      return {field: data[field] for field in op["result"][2]}
+                  return {} if op["result"] == ["None"] else {"result": data}
+
+              def _folder(self) -> str:
+                  self.files += 1
+                  return os.path.join(self.scratch, "inputs", str(self.files))
+
+              def _get_path(self, data: Data) -> Any:
+                  from pathlib import Path
+
+                  from .files import get_path
+
+                  return Path(get_path(self.blobs, data, self._folder()))
+
+              def _put_path(self, path: str) -> Data:
+                  from .files import put_path
+
+                  return put_path(self.blobs, existing(path))
+
+
+          def _drain(items: Any) -> Iterator[Any]:
+              import asyncio
+
+              loop = asyncio.new_event_loop()
+              try:
+                  while True:
+                      yield loop.run_until_complete(items.__anext__())
+              except StopAsyncIteration:
+                  loop.run_until_complete(loop.shutdown_asyncgens())
+              finally:
+                  loop.close()
+
+
+          def remove_tree(top: str) -> None:
+              """Remove a folder, also if an op made parts of it read-only."""
+              import shutil
+
+              shutil.rmtree(top, ignore_errors=True)
+              for folder, folders, _ in os.walk(top):
+                  for path in [folder] + [os.path.join(folder, name) for name in folders]:
+                      if not os.path.islink(path):
+                          os.chmod(path, 0o700)
+              shutil.rmtree(top, ignore_errors=True)
+
+
+          def leave(code: int) -> None:
+              """End this process, without waiting for threads or children that an op left running."""
+              import _thread
+              import atexit
+              import sys
+
+              def give_up() -> None:
+                  time.sleep(10)
+                  os._exit(code)
+
+              try:
+                  _thread.start_new_thread(give_up, ())
+                  atexit._run_exitfuncs()  # Loggers and experiment trackers flush here.
+                  sys.stdout.flush()
+                  sys.stderr.flush()
+              finally:
+                  os._exit(code)
+
+
+          def checkpoint_of(origin: str, record: Record) -> str:
+              """It does not depend on the code, so that a step that was mended goes on from where it was."""
+              index = [part for part in record["step"].split("/") if part.isdigit()]
+              return digest(f"{origin}{record['call']}{index}{sorted(record['inputs'].items())}")
       - name: SUGARFLOW_RUNTIME_blobs
         value: |
           """Files and large values, kept by the digest of their content as `<digest>/<name>`."""
@@ -545,7 +420,7 @@ spec:
 
               def add_tree(self, top: str) -> None:
                   for folder, _, files in os.walk(top):
-                      if files:
+                      if any(not name.startswith(".") or not name.endswith(".partial") for name in files):
                           self.elsewhere[os.path.basename(folder)] = folder
 
               def path(self, key: str, what: str = "a large value") -> str:
@@ -560,7 +435,8 @@ spec:
               def put(self, name: str, write: Callable[[Any], object]) -> str:
                   """Keep what `write` writes. It appears whole or not at all."""
                   draft = os.path.join(self.root, "draft-" + os.urandom(8).hex())
-                  path = os.path.join(draft, re.sub(r"[^\w.-]|^\.+\Z", "_", name)[-60:])
+                  # Argo Server will not list a folder that holds an index.html.
+                  path = os.path.join(draft, re.sub(r"[^\w.-]|^\.+\Z", "_", name)[-60:].replace("index.html", "index_.html"))
                   os.makedirs(draft)
                   try:
                       with open(path, "wb") as file:
@@ -634,6 +510,9 @@ spec:
                       found.add(key)
                   return found
 
+              def reads_outside(self, data: Data) -> bool:
+                  return type(data) in (list, dict) and any('{"@remote"' in piece for piece in self._text(data))
+
               def identity(self, data: Data) -> str:
                   """A digest of the value, whichever parts of it are stored."""
                   text = dumps(data)
@@ -676,6 +555,7 @@ spec:
           Code = Dict[str, List[Tuple[int, str]]]
           ENCLOSING = "_enclosing_scope"  # The function that holds what was defined inside other functions.
           BINARY = " (base64)"  # Ends the name of a data file that is not plain text.
+          EXECUTOR = "_executor/"  # The folder for the code of an op's executor.
           _LAZY_ANNOTATIONS = 0x1000000
           _BAR = "\u00a6"
 
@@ -803,6 +683,12 @@ spec:
               kind, *rest = shape
               if kind == "union":
                   return " | ".join(map(describe, rest))
+              if kind == "Path":
+                  return "Artifact(str)" if rest else kind
+              if kind == "object" and rest[1] == "pickle":
+                  return f"Pickled[{class_name(rest[0])}]"
+              if kind == "field":
+                  return f"{class_name(rest[0])}.{rest[1]}"
               if kind == "Literal":
                   return f"Literal[{', '.join(map(repr, rest))}]"
               if kind in ("record", "TypedDict") and not rest[0]:
@@ -825,13 +711,15 @@ spec:
 
           import operator
           import os
+          import re
           from functools import reduce
           from typing import Any, Callable, Dict, Iterator
 
           from .blobs import Blobs
-          from .data import Data, dict_of, dumps, tag_of
-          from .plan import Expr
-          from .values import ANY, Decoder, Encoder, Shape
+          from .data import Data, Shape, dict_of, digest, dumps, tag_of
+          from .plan import Expr, pod_count, share
+          from .protocol import BUCKET_SIZE
+          from .values import ANY, Decoder, Encoder
 
           OPERATORS: dict[str, Callable[..., Any]] = {
               "+": operator.add,
@@ -852,6 +740,7 @@ spec:
               ">=": operator.ge,
           }
           _FUNCTIONS: dict[str, Callable[..., Any]] = {
+              "inert": lambda text: _inert(text),
               "neg": operator.neg,
               "abs": abs,
               "not": operator.not_,
@@ -877,6 +766,14 @@ spec:
 
               def __missing__(self, name: str) -> Data:
                   return None if self.outer is None else self.outer[name]
+
+
+          def _inert(text: str) -> str:
+              if re.search(r"[{][{]|[$]([($]|[^\0-~])|[\0-\x08\x0b\x0e-\x1f\x7f]", text):
+                  raise ValueError(
+                      f"Argo would change the text {text[:80]!r} on its way to an existing template. Pass it in a file"
+                  )
+              return text
 
 
           def _same(value: object) -> object:
@@ -944,6 +841,16 @@ spec:
                       return dict_of([parts[at : at + 2] for at in range(0, len(parts), 2)])
                   if kind == "record":
                       return {"@record": parts[0], **dict(zip(parts[1::2], parts[2::2]))}
+                  if kind == "remote":
+                      return {"@remote": self.blobs.load(parts[0]), "credentials": parts[1]}
+                  if kind == "buckets":
+                      spans = [
+                          share(pod, pod_count(len(parts[0]), parts[1]), len(parts[0]))
+                          for pod in range(pod_count(len(parts[0]), parts[1]))
+                      ]
+                      return "".join(digest(dumps(parts[0][start:stop]))[:BUCKET_SIZE] for start, stop in spans)
+                  if kind == "digest":
+                      return self.blobs.identity(parts)
                   if kind in ("get", "attr"):
                       return self._part(kind, self.blobs.load(parts[0]), parts[1])
                   values = list(map(self.to_python, parts))
@@ -988,8 +895,8 @@ spec:
 
               def _part(self, kind: str, data: Data, key: Data) -> Data:
                   tag = tag_of(data)
-                  if kind == "attr" and tag == "@file":
-                      name = data[tag][1]
+                  if kind == "attr" and tag in ("@file", "@remote"):
+                      name = data[tag][1] if tag == "@file" else data[tag].rstrip("/").rpartition("/")[2]
                       return dict(zip(("name", "stem", "suffix"), (name, *os.path.splitext(name))))[key]
                   if type(key) is str and type(data) is dict and tag in ("", "@record", "@enum"):
                       return data[key]
@@ -1081,9 +988,8 @@ spec:
           from . import wire
           from .blobs import Blobs
           from .data import Data
+          from .protocol import RECORD
           from .records import Record
-
-          RECORD = "sf-record"
 
 
           class NoArtifactRepository(Exception):
@@ -1169,12 +1075,19 @@ spec:
 
           Expr = List[Any]
           UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
-          IN_THE_RUNTIME = ("image", "requirements", "env", "retry", "timeout", "cache", "batch", "parallelism", "cpu", "gpu")
+          IN_THE_RUNTIME = (
+              *("image", "requirements", "env", "volumes", "cpu", "gpu", "command_image"),
+              *("retry", "timeout", "cache", "checkpoint", "fresh", "batch", "parallelism"),
+          )
           MAX_PODS = 200  # For one map. More items than this share pods.
           MAX_BATCHES = 1000  # With `batch`. Argo can keep the results of no more.
 
 
-          class Op(TypedDict):
+          class _Optional(TypedDict, total=False):
+              executor: str  # The target, among the files under "_executor/", of what runs the op somewhere else.
+
+
+          class Op(_Optional):
               """`target` is "module:name". With `fields`, the result is a record and each field is an output."""
 
               name: str
@@ -1217,13 +1130,14 @@ spec:
 
 
           class Block(Base):
-              """A sub-workflow, a branch, or the body of a cleanup."""
+              """A sub-workflow, a branch, or the body of a cleanup or a service."""
 
               kind: Literal["block"]
               nodes: list[Node]
               condition: Expr | None
               taken: str  # The variable that is true once the block has run.
               cleanup: Call | None
+              service: Call | None  # Its outputs are "host" and "port".
               settings: dict[str, Any]
               late: dict[str, list[Expr]]
 
@@ -1252,6 +1166,7 @@ spec:
 
           class Plan(TypedDict):
               name: str
+              source: str  # Where it is defined on this machine, as the command line takes it.
               ops: dict[str, Op]
               shapes: dict[str, Shape]  # By variable.
               inputs: dict[str, str]  # Name: variable.
@@ -1270,8 +1185,8 @@ spec:
           def children(node: Node) -> list[Node]:
               if node["kind"] == "call" or node["kind"] == "evaluate":
                   return []
-              if node["kind"] == "block" and node["cleanup"]:
-                  return [*node["nodes"], node["cleanup"]]
+              if node["kind"] == "block":
+                  return [*filter(None, [node["service"]]), *node["nodes"], *filter(None, [node["cleanup"]])]
               return node["nodes"]
 
 
@@ -1309,7 +1224,9 @@ spec:
 
           def code_of(op: Op, settings: dict[str, Any]) -> str:
               """A digest of all that decides what an op does with its inputs."""
-              return digest(dumps([op["digest"], *(settings.get(name) for name in ("image", "requirements", "env"))]))
+              return digest(
+                  dumps([op["digest"], *(settings.get(name) for name in ("image", "command_image", "requirements", "env"))])
+              )
 
 
           def limit_reached(limit: int) -> str:
@@ -1328,6 +1245,238 @@ spec:
                       )
                       outputs[name], shapes[variable] = ["var", variable], plan["output_shapes"][name]
               return {**plan, "nodes": nodes, "outputs": outputs, "shapes": shapes}
+      - name: SUGARFLOW_RUNTIME_pod
+        value: |
+          """A pod's main program: read the step from the environment, run it, and leave its outputs where Argo takes them."""
+
+          from __future__ import annotations
+
+          import json
+          import os
+          import sys
+          import time
+          from typing import TYPE_CHECKING, Any, TypedDict
+
+          from . import code, shim, wire
+          from .attempt import Attempts, checkpoint_of, leave
+          from .blobs import Blobs
+          from .data import Data
+          from .expressions import Evaluator, Variables
+          from .outbox import Outbox
+          from .plan import Expr, Node, Op, code_of, path_of, share
+          from .protocol import ENV, FAILED, FAILURE, HOME, RECORD, RETRY
+          from .records import Record, error_of, failure_of, new_record, will_retry
+          from .setup import Setup, in_a_pod
+
+          if TYPE_CHECKING:
+              from .reuse import Reuse
+
+
+          class Spec(TypedDict, total=False):
+              """What a template does: call `op`, run the group of `nodes`, or else evaluate its one input."""
+
+              op: Op
+              settings: dict[str, Any]
+              ops: dict[str, Op]
+              nodes: list[Node]
+              inputs: dict[str, str]  # Parameter: argument or variable.
+              outputs: dict[str, str]  # Parameter: field or variable.
+              budgets: dict[str, int]
+              inline: dict[str, int]  # Budgets that are not shared, for outputs that Argo itself reads.
+              spread: dict[str, int]  # The `batch` of the map that reads an output.
+              probe: bool  # Its first pod has no resources, and only looks in the cache.
+              hand: str
+
+
+          class Pod:
+              def __init__(self, script: str) -> None:
+                  ours = [name for name in os.environ if name.startswith(ENV)]
+                  self.given = {name[len(ENV) :]: os.fsencode(os.environ.pop(name)).decode() for name in ours}
+                  self.script, self.blobs = script, Blobs(HOME + "/blobs")
+                  self.blobs.add_tree(HOME)
+                  self.spec: Spec = self.blobs.load(json.loads(self.given["SPEC"]))
+                  self.settings = {**self.spec["settings"], **({"image": self.given["IMAGE"]} if "IMAGE" in self.given else {})}
+                  name, self.uid, origin = self.given["RUN"].split()
+                  self.run: Setup = {"run": name, "origin": origin}
+                  if self.given.get("ENDING"):
+                      from .ending import ending_of
+
+                      self.run["status"], self.run["failures"] = ending_of(self.given["ENDING"])
+                  self.address, self.place = self.given["STEP"], self.given["INDEX"]
+                  self.index, self.attempt = wire.index_of(self.place), int(self.given.get("RETRIES", 0)) + 1
+                  self.attempt -= "probe" in self.spec
+                  self.mapped, self.installed = bool(self.given.get("OVER")), False
+                  self.evaluator = Evaluator(self.blobs)
+                  self.steps: list[Record] = []  # Of a group or a batch.
+
+              def op(self, op: Op, text: str | None = None) -> Op:
+                  """`op` with its code, which is the template's script unless it was too large."""
+                  if text is None:
+                      with open(self.script, encoding="utf-8", newline="") as file:
+                          text = file.read()
+                  if text.startswith("# stored "):
+                      text = self.blobs.load({"@stored": text.split()[2]})
+                  shipped = code.from_text(text)
+                  numbered = any(line for pieces in shipped.values() for line, _ in pieces)
+                  origins = {
+                      name: op.get("origins", {}).get(name, name) if numbered else f"{name} (as shipped)" for name in shipped
+                  }
+                  return {**op, "code": shipped, "origins": origins}
+
+              def reuse(self) -> Reuse | None:
+                  if not self.given.get("KNOWN") and not self.given.get("CACHE"):
+                      return None
+                  from .reuse import Cache, Earlier, Reuse
+
+                  known = self.given.get("KNOWN") and self.blobs.load(wire.from_text(self.given["KNOWN"]))
+                  cache = Cache(HOME + "/in-sf-cache", HOME + "/out/sf-cache", self.blobs, copies=True)
+                  return Reuse(self.blobs, Earlier(**known) if known else None, cache, serve=self.given.get("CACHE") == "read")
+
+              def install(self) -> None:
+                  """Left until an op is about to run, so that a reused step installs nothing."""
+                  if self.settings.get("requirements") and not self.installed:
+                      from .packages import install
+
+                      install(self.settings["requirements"], HOME + "/packages")
+                  self.installed = True
+
+              def part(self) -> tuple[int, int]:
+                  pod, _, pods = self.place.rpartition("/")[2].partition("of")
+                  return int(pod), int(pods)
+
+              def main(self) -> int:
+                  record: Record = {"started": time.time()}
+                  outbox = Outbox(HOME + "/out", self.blobs, f"sugarflow/{self.uid}{self.address}", self.place)
+                  texts = dict.fromkeys([*self.spec["outputs"], FAILURE], "null")
+                  outputs = None
+                  try:
+                      record.update(self._execute())
+                      outputs = record.pop("outputs", None) if "error" not in record else None
+                      for name, field in self.spec["outputs"].items() if outputs is not None else ():
+                          texts[name] = self._pack(outbox, name, (outputs or {})[field])
+                  except Exception as error:
+                      secrets = in_a_pod(self.settings, HOME)["secrets"]
+                      record["error"] = error_of(error, fatal=type(error).__name__ != "InstallError", secrets=secrets)
+                  record.update(
+                      {"attempt": 0 if "reused" in record else self.attempt, "finished": record.get("finished", time.time())}
+                  )
+                  ended = self._report(record) if "error" in record else 0
+                  if outputs is None and not ended:
+                      ended = self._tell_argo("not in the cache", RETRY)
+                  if ended == FAILED and self.given.get("CAUGHT"):
+                      texts[FAILURE] = self._pack(outbox, FAILURE, failure_of(record))
+                  texts[RECORD] = f"[{wire.to_text(record)},{outbox.steps(self.steps) if self.steps else '[]'}]"
+                  outbox.close(texts)
+                  return ended
+
+              def _inputs(self) -> dict[str, Expr]:
+                  found = {}
+                  for parameter, name in self.spec["inputs"].items():
+                      text = self.given["IN_" + parameter]
+                      try:
+                          found.update({name: wire.expression_of(text)} if text else {})
+                      except ValueError:
+                          raise ValueError(f"the input {name} is not JSON: {text[:200]}") from None
+                  return found
+
+              def _execute(self) -> Record:
+                  inputs, variables = self._inputs(), Variables()
+                  if "op" not in self.spec and "nodes" not in self.spec:
+                      value = self.evaluator.evaluate(inputs["value"], variables)
+                      if "hand" in self.spec:
+                          from .handover import hand
+
+                          value = hand(self.spec["hand"], value, self.blobs)
+                      return {"outputs": dict.fromkeys(self.spec["outputs"].values(), value)}
+                  alone = "nodes" not in self.spec and not self.settings.get("timeout")
+                  if alone and self.mapped:
+                      over = wire.from_text(self.given["OVER"])
+                      length, rows = self.evaluator.zipped(list(over.values()), variables)
+                      start, stop = share(*self.part(), length)
+                      if alone := stop - start == 1:
+                          variables.update(zip(over, next(rows(start, stop))))
+                          self.index = (*self.index[:-1], start)
+                  if not alone:
+                      from .group import run_group
+
+                      return run_group(self, inputs)
+                  record = self._call({name: self.evaluator.evaluate(expr, variables) for name, expr in inputs.items()})
+                  if self.mapped and "outputs" in record:
+                      record["outputs"] = {field: [data] for field, data in record["outputs"].items()}
+                  return record
+
+              def _call(self, args: dict[str, Data]) -> Record:
+                  op, origin, reuse = self.op(self.spec["op"]), self.run["origin"], self.reuse()
+                  digests = {name: self.blobs.identity(data) for name, data in args.items()}
+                  record = new_record(origin, self.address, self.index, code_of(op, self.settings), digests)
+                  if any(map(self.blobs.reads_outside, args.values())):
+                      record["fresh"] = True
+                  found = reuse and reuse.find(record, self.settings, self.spec["outputs"].values())
+                  if found or not self.attempt:
+                      return {**record, **(found or {})}
+                  setup: Setup = {**self.run, **in_a_pod(self.settings, HOME), "attempt": self.attempt}
+                  os.environ.update(setup["env"])
+                  self.install()
+                  code.install(op["code"], op["origins"], HOME + "/code")
+                  attempts = Attempts(
+                      op, setup, lambda: shim.plain_function(code.find(op["target"])), code.find, self.blobs, HOME
+                  )
+                  checkpoint = setup["checkpoints"] and checkpoint_of(origin, record)
+                  record.update(attempts.run(args, record["step"], record["key"], checkpoint))
+                  if reuse and "error" not in record:
+                      reuse.add(record, self.settings)
+                  return record
+
+              def _pack(self, outbox: Outbox, name: str, data: Data) -> str:
+                  packer = outbox.packer(name, self.spec["budgets"][name])
+                  packer.budget = max(packer.budget, self.spec.get("inline", {}).get(name, 0))
+                  text = packer.items(data) if self.mapped else packer.value(data, self.spec.get("spread", {}).get(name))
+                  outbox.add(name, packer)
+                  return text
+
+              def _report(self, record: Record) -> int:
+                  """Say why the step failed. Gives the exit code."""
+                  error, caught = record["error"], bool(self.given.get("CAUGHT"))
+                  again = not self.steps and will_retry(self.settings.get("retry"), self.attempt, error)
+                  summary = f"{record.setdefault('step', path_of(self.address, self.index))}: {error['type']}: {error['message']}"
+                  if not error["traceback"]:
+                      print(summary, file=sys.stderr)
+                  return self._tell_argo(wire.to_text(summary[:1000])[1:-1] + " (caught)" * caught, RETRY if again else FAILED)
+
+              def _tell_argo(self, message: str, exit_code: int) -> int:
+                  with open("/dev/termination-log", "w", encoding="utf-8") as file:  # Shown by `argo get`.
+                      file.write(message)
+                  return exit_code
+
+
+          def main(script: str) -> None:
+              sys.argv[:] = [script]
+              for stream in (sys.stdout, sys.stderr):
+                  stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+              for name, usual in (("HOME", "/root"), ("TMPDIR", "/tmp")):  # The image may be read-only, or another user's.
+                  if not os.access(os.environ.get(name, usual), os.W_OK):
+                      os.environ[name] = f"{HOME}/{name.lower()}"
+                      os.makedirs(os.environ[name])
+              pid = os.getpid()
+              ended = Pod(script).main()
+              leave(ended if os.getpid() == pid else 0)
+      - name: SUGARFLOW_RUNTIME_protocol
+        value: |
+          """The names that manifests, pods and the client agree on."""
+
+          HOME, ENV = "/sugarflow", "SUGARFLOW_POD_"
+          FAILED, RETRY = 86, 75  # Exit codes. Any other means that the pod was lost.
+
+          # Inputs of a pod's template, beside those of its op.
+          STEP, INDEX, OVER, CAUGHT, ENDING = "sf-step", "sf-index", "sf-over", "sf-caught", "sf-ending"
+          CODE, SPEC, BUCKET, HANDED = "sf-code", "sf-spec", "sf-bucket", "sf-file"
+          BUCKET_SIZE = 16
+
+          # Its outputs.
+          RECORD, FAILURE = "sf-record", "sf-failure"
+
+          # Of an approval.
+          PROMPT, SHAPE, ANSWER = "prompt", "sf-shape", "value"
       - name: SUGARFLOW_RUNTIME_records
         value: |
           """What is kept of each attempt, and what follows from its error."""
@@ -1337,10 +1486,11 @@ spec:
           import os
           import re
           import sys
-          from typing import TypedDict
+          from functools import lru_cache
+          from typing import Iterable, TypedDict
 
           from .data import Data, digest
-          from .plan import RetryRule, path_of
+          from .plan import Node, RetryRule, address_of, children, path_of
 
           _FATAL, _TRANSIENT = "FatalError", "TransientError"
           _RUNTIME = os.path.dirname(os.path.abspath(__file__))
@@ -1361,6 +1511,9 @@ spec:
               inputs: dict[str, str]
               identity: str  # Of code, image and inputs: equal for attempts that can stand for each other.
               key: str
+              call: str  # The ids in its address.
+              fresh: bool  # It reads data from outside, so its identity does not say what it gives.
+              reused: str  # Where its outputs came from, if it did not run.
               started: float
               finished: float
               outputs: dict[str, Data]
@@ -1375,12 +1528,25 @@ spec:
           def new_record(origin: str, address: str, index: tuple[int, ...], code: str, inputs: dict[str, str]) -> Record:
               """`origin` is the first run of a line of resumes, and `code` covers the image too."""
               identity = digest(code + repr(sorted(inputs.items())))
-              place = re.sub(r"/[^/]*\.", "/", address)  # Ids alone: names change when a call is inserted.
-              key = digest(f"{origin}{place}{index}{identity}")
-              return {"step": path_of(address, index), "code": code, "inputs": inputs, "identity": identity, "key": key}
+              call = ids_in(address)
+              key = digest(f"{origin}{call}{index}{identity}")
+              return {
+                  "step": path_of(address, index),
+                  "call": call,
+                  "code": code,
+                  "inputs": inputs,
+                  "identity": identity,
+                  "key": key,
+              }
 
 
-          def error_of(error: BaseException, *, fatal: bool = False) -> Error:
+          @lru_cache(maxsize=1024)
+          def ids_in(address: str) -> str:
+              """An address without its names, which change when a call is inserted."""
+              return re.sub(r"/[^/]*\.", "/", address)
+
+
+          def error_of(error: BaseException, *, fatal: bool = False, secrets: Iterable[str] = ()) -> Error:
               import traceback
 
               report = traceback.TracebackException.from_exception(error)
@@ -1388,9 +1554,11 @@ spec:
                   frame for frame in report.stack if not frame.filename.startswith((_RUNTIME, "<frozen importlib"))
               ]
               text = "".join(report.format()) if report.stack else ""
-              sys.stderr.write("" if fatal else text)
               bases = [cls.__name__ for cls in type(error).__mro__] + [_FATAL] * fatal
               message = f"the op called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error).strip()
+              for secret in filter(None, secrets):
+                  text, message = text.replace(secret, "***"), message.replace(secret, "***")
+              sys.stderr.write("" if fatal else text)
               return {"type": bases[0], "message": message[:2000], "traceback": text[-4000:], "bases": bases}
 
 
@@ -1416,6 +1584,15 @@ spec:
           def failure_of(record: Record) -> Data:
               error = record["error"]
               return {"@record": "Failure", "step": record["step"], "error_type": error["type"], "message": error["message"]}
+
+
+          def calls_in(nodes: list[Node], parent: str = "") -> list[str]:
+              """The ids of every call."""
+              found = []
+              for node in nodes:
+                  address = address_of(node, parent) + "/-" * (node["kind"] in ("map", "loop"))
+                  found += [ids_in(address)] if node["kind"] == "call" else calls_in(children(node), address)
+              return found
       - name: SUGARFLOW_RUNTIME_scalars
         value: |
           """Single values that JSON lacks. Their modules are imported only when one turns up."""
@@ -1495,6 +1672,54 @@ spec:
 
                   value = value.replace(tzinfo=ZoneInfo(data["zone"]))
               return value.replace(fold=1) if "fold" in data else value
+      - name: SUGARFLOW_RUNTIME_setup
+        value: |
+          """What an op's settings mean to the process that runs it."""
+
+          from __future__ import annotations
+
+          import os
+          from typing import Any, Mapping, TypedDict
+
+          CHECKPOINT_VOLUME = "/sugarflow-checkpoints"
+
+
+          class Setup(TypedDict, total=False):
+              run: str
+              origin: str
+              attempt: int
+              status: str
+              failures: list[Any]
+              timeout: float
+              env: dict[str, str]
+              secrets: list[str]  # Values to keep out of error reports.
+              volumes: dict[str, str]  # Mount path: where it really is.
+              checkpoints: str  # The folder that holds a folder for each step.
+              needs: dict[str, float]  # Processors, GPUs and locks to hold while it runs.
+              sidecar: str  # The folder through which commands reach the container that runs them.
+              folder: str  # Of a local run.
+
+
+          def in_a_pod(settings: Mapping[str, Any], home: str) -> Setup:
+              env, volumes = settings.get("env", {}), settings.get("volumes", {})
+              secrets = [os.environ.get(name, "") for name, value in env.items() if isinstance(value, dict)]
+              for path in (path for path, volume in volumes.items() if volume["kind"] == "secret"):
+                  with open(path, errors="replace") as file:
+                      secrets.append(file.read().strip())
+              checkpoints = CHECKPOINT_VOLUME if CHECKPOINT_VOLUME in volumes else home + "/checkpoints"
+              return {
+                  "env": {name: value for name, value in env.items() if isinstance(value, str)},
+                  "secrets": secrets,
+                  "volumes": {path: path for path in volumes},
+                  "checkpoints": checkpoints if settings.get("checkpoint") else "",
+                  "needs": {"cpu": cores(settings.get("cpu", 0)), "gpu": sum(settings.get("gpu", {}).values())},
+                  "sidecar": home + "/commands" if settings.get("command_image") else "",
+              }
+
+
+          def cores(quantity: object) -> float:
+              text = str(quantity)
+              return float(text[:-1]) / 1000 if text.endswith("m") else float(text)
       - name: SUGARFLOW_RUNTIME_shim
         value: |
           """The `sugarflow` that shipped code imports: decorators do nothing, `context()` and the errors work."""
@@ -1502,6 +1727,7 @@ spec:
           from __future__ import annotations
 
           from functools import update_wrapper
+          from importlib import import_module
           from typing import Any
 
           from . import api, markers
@@ -1542,6 +1768,9 @@ spec:
               def __reduce__(self) -> str:
                   return self.__qualname__
 
+              def map(self, /, *lists: Any, **fixed: Any) -> list[Any]:
+                  return [self(*row, **fixed) for row in zip(*lists)]
+
               def options(self, **settings: Any) -> _Function:
                   return self
 
@@ -1580,10 +1809,24 @@ spec:
               return execute
 
 
+          # Names whose modules are in a pod only if its code mentions them.
+          ON_DEMAND = {
+              **dict.fromkeys(("command", "shell", "CommandError"), "commands"),
+              "register_codec": "objects",
+              "Executor": "executor",
+          }
+          _ONLY_FOR_WIRING = ("approval", "http", "list_remote", "loop", "merge", "publish", "remote")
+
+
           def _missing(name: str) -> Any:
+              def refuse(*args: Any, **kwargs: Any) -> None:
+                  raise api.FatalError(f"{name}() is for building a workflow. Call it there, and pass its result to this op")
+
               if name.startswith("_"):
                   raise AttributeError(name)
-              return _Inert()
+              if name in ON_DEMAND:
+                  return getattr(import_module(f"{__package__}.{ON_DEMAND[name]}"), name)
+              return refuse if name in _ONLY_FOR_WIRING else _Inert()
 
 
           _WORKING = {
@@ -1596,7 +1839,7 @@ spec:
               "workflow": op,
               "OP": OP,
           }
-          NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled", "register_codec"]}
+          NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled"]}
       - name: SUGARFLOW_RUNTIME_values
         value: |
           """Python values to data and back, checked against a shape."""
@@ -1629,6 +1872,7 @@ spec:
               "@number": ["float"],
               "@dict": ["dict", ANY, ANY],
               "@file": ["Path"],
+              "@remote": ["Path"],
           }
 
 
@@ -1718,9 +1962,11 @@ spec:
                   find_class: Callable[[str], Any],
                   put_path: Callable[[str], Data],
                   put_items: Callable[[Iterable[Data]], Data] = list,
+                  folder: Callable[[], str] | None = None,
               ) -> None:
+                  """`folder` gives a place to write objects to. Without it they are only checked."""
                   super().__init__(find_class)
-                  self.put_path, self.put_items = put_path, put_items
+                  self.put_path, self.put_items, self.folder = put_path, put_items, folder
 
               def convert(self, value: Any, shape: Shape) -> Data:
                   kind, plain = shape[0], _PLAIN.get(type(value))
@@ -1731,7 +1977,9 @@ spec:
                   if kind == "Any":
                       return self.convert(value, self._shape_of(value))
                   if kind == "union":  # The member that names the very type goes first: True is an int too.
-                      members = sorted(shape[1:], key=lambda member: (member[0] != plain, member[0] != "Enum"))
+                      members = sorted(
+                          shape[1:], key=lambda member: (member[0] != plain, member[0] != "Enum", member[2:3] == ["pickle"])
+                      )
                       return self.either(value, members, lambda: _unlike(value, shape))
                   if kind == "recursive":
                       return self.convert(value, self.records[shape[1]])
@@ -1743,7 +1991,17 @@ spec:
                       return value
                   if kind in scalars.CLASSES and scalars.kind_of(value) in (kind, "datetime" if kind == "date" else kind):
                       return scalars.encode(value, scalars.kind_of(value))
-                  if kind == "Path" and isinstance(value, os.PathLike):
+                  if kind == "NestedDict":
+                      return self.convert(value, _one_level_of(shape))
+                  if kind == "object" and (shape[2] == "pickle" or isinstance(value, self.find_class(shape[1]))):
+                      from . import objects
+
+                      return self.folder and objects.encode(value, shape, self.find_class, self.folder(), self.put_path)
+                  if kind == "field":
+                      from .objects import model_field
+
+                      return self.convert(model_field(self.find_class(shape[1]), shape[2]).dump_python(value, mode="json"), ANY)
+                  if kind == "Path" and (isinstance(value, os.PathLike) or (shape[1:] and isinstance(value, str))):
                       return self.put_path(os.fspath(value))
                   if kind in _COLLECTIONS and isinstance(value, _COLLECTIONS[kind]):
                       items = list(self.each(value, shape[1]))
@@ -1775,7 +2033,11 @@ spec:
                           f"is a {type(value).__name__}, which would arrive as a {name} and lose what it adds. "
                           f"Declare {type(value).__name__}, or a union that has it"
                       )
-                  return {"@record": name, **self.fields({field: getattr(value, field) for field in shape[2]}, shape)}
+                  data = {"@record": name, **self.fields({field: getattr(value, field) for field in shape[2]}, shape)}
+                  if hasattr(value, "model_fields_set"):
+                      data["@set"] = sorted(value.model_fields_set)
+                      data["@more"] = self.at("model_extra", [value.model_extra, value.__pydantic_private__], ANY)
+                  return data
 
               def _shape_of(self, value: object) -> Shape:
                   kind = "Path" if isinstance(value, os.PathLike) else scalars.kind_of(value)
@@ -1783,6 +2045,10 @@ spec:
                   if shape is None:
                       raise Mismatch(f"is a {type(value).__name__}, but Any carries only built-in types. Declare its type")
                   return shape
+
+
+          def _one_level_of(nested: Shape) -> Shape:
+              return ["union", nested[1], ["None"], ["list", nested], ["dict", ["union", ["str"], ["int"]], nested]]
 
 
           def _numpy_scalar() -> Any:
@@ -1845,8 +2111,18 @@ spec:
                           return scalars.decode(data, tag[1:])
                       except (ValueError, ArithmeticError):
                           raise Mismatch(f"is {data[tag]!r}, which is not a {kind}") from None
-                  if kind == "Path" and tag == "@file":
-                      return self.get_path(data)
+                  if kind == "Path" and tag in ("@file", "@remote"):
+                      return os.fspath(self.get_path(data)) if shape[1:] else self.get_path(data)
+                  if kind == "NestedDict":
+                      return self.convert(data, _one_level_of(shape))
+                  if kind == "object" and tag == "@object" and data[tag] == shape[2].partition(":")[0]:
+                      from . import objects
+
+                      return objects.decode(data, shape, self.find_class, self.get_path(data["file"]))
+                  if kind == "field":
+                      from .objects import model_field
+
+                      return model_field(self.find_class(shape[1]), shape[2]).validate_json(dumps(self.convert(data, ANY)))
                   if kind == "list" and type(data) is list:
                       return list(self.each(self.blobs.items(data), shape[1]))
                   if kind in STREAMS and (type(data) is list or tag in ("@tuple", "@set", "@frozenset")):
@@ -1873,7 +2149,12 @@ spec:
                   cls = self.find_class(shape[1])
                   if shape[0] == "Enum":
                       return cls(self.convert(data["value"], ANY))
-                  fields = self.fields({name: item for name, item in data.items() if name != "@record"}, shape)
+                  fields = self.fields({name: item for name, item in data.items() if name[0] != "@"}, shape)
+                  if hasattr(cls, "model_construct"):  # Its validators have had their turn.
+                      extra, private = self.convert(data.get("@more", [None, None]), ANY)
+                      model = cls.model_construct(set(data.get("@set", fields)), **fields, **(extra or {}))
+                      object.__setattr__(model, "__pydantic_private__", private or model.__pydantic_private__)
+                      return model
                   if issubclass(cls, tuple):
                       return cls(**fields)
                   # Not through __init__, where __post_init__ would change the fields a second time.
@@ -1937,6 +2218,12 @@ spec:
               return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]  # type: ignore[no-any-return]
 
 
+          def value_of(text: str, blobs: Blobs) -> Data:
+              from .expressions import Evaluator, Variables
+
+              return Evaluator(blobs).evaluate(expression_of(text), Variables())
+
+
           def keys_in(text: str) -> list[str]:
               return [part.partition('"')[0] for part in text.split(MARK)[1:]]
 
@@ -1994,7 +2281,8 @@ spec:
                   """A pod's share of a gathered list. With its final comma it is not JSON, so Argo leaves it as it is."""
                   items = self._inline_if_small(items)
                   if not self._fits(items):
-                      items = self.blobs.put_items(self.blobs.items(items))
+                      single = len(items) == 1 and tag_of(items[0]) != "@items"
+                      items = [self.blobs.put_value(items[0])] if single else self.blobs.put_items(self.blobs.items(items))
                   if self.blobs.named_in(items):
                       items = [{**self._envelope("", items, {}), "@": items[0]}, *items[1:]]
                   return to_text(items)[1:-1] + ","

@@ -17,16 +17,16 @@ def check_outputs_exist(spec):
         succeeded = {}  # For each task, those that are sure to have succeeded when it starts.
         for name, task in tasks.items():
             terms = task["depends"].split(" && ") if "depends" in task else []
-            assert all(re.fullmatch(r"[-\w]+\.Succeeded", term) for term in terms), task
-            needs = [term.removesuffix(".Succeeded") for term in terms]
+            assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned)", term) for term in terms), task
+            needs = [term.partition(".")[0] for term in terms]
             succeeded[name] = set(needs).union(*(succeeded[need] for need in needs))
             for producer, output in _outputs_named(task):
                 assert producer in succeeded[name], f"{name} may start without {producer}"
                 assert "withSequence" not in tasks[producer], f"{name} reads a fan-out, which may be empty"
-                assert output in _declared(templates[tasks[producer]["template"]])
+                assert _declares(templates, tasks[producer], output)
         for output in template.get("outputs", {}).get("parameters", ()):
             for producer, parameter in _outputs_named(output):
-                assert parameter in _declared(templates[tasks[producer]["template"]])
+                assert _declares(templates, tasks[producer], parameter)
                 chain = [tasks[name] for name in (producer, *succeeded[producer])]
                 if any(key in task for task in chain for key in ("when", "withSequence", "continueOn")):
                     expression = output["valueFrom"].get("expression", "")
@@ -34,5 +34,6 @@ def check_outputs_exist(spec):
                     assert any(guard in expression for guard in guards), f"{output['name']} may be missing"
 
 
-def _declared(template):
-    return {output["name"] for output in template.get("outputs", {}).get("parameters", ())}
+def _declares(templates, task, name):
+    outputs = templates[task["template"]].get("outputs", {}).get("parameters", ()) if "template" in task else None
+    return outputs is None or name in (output["name"] for output in outputs)

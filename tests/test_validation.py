@@ -547,7 +547,7 @@ def test_correct_programs_give_none():
             inside = number(optional)
         ratio(merge(inside, default=0.5))
         ratio(loop(ratio, 0, until=lambda x: x > 1, limit=3))
-    assert wf.validate(cluster=False) is None
+    assert wf.validate() is None
 
 
 NAMES = ["_My_Step", "my_step", "if_", "y", "训练", "推理", "a" * 200, "a" * 199 + "b", "next", "main", "_1st"]

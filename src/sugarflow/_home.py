@@ -12,3 +12,12 @@ def home(*, create: bool = True) -> str:
         with open(os.path.join(folder, ".gitignore"), "w") as file:
             file.write("*\n")
     return folder
+
+
+def local_names() -> list[str]:
+    top = os.path.join(home(create=False), "runs")
+    return (
+        [name for name in sorted(os.listdir(top)) if os.path.isfile(os.path.join(top, name, "run.json"))]
+        if os.path.isdir(top)
+        else []
+    )

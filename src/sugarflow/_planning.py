@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._errors import Place, Problem, WorkflowError, closest, here, suggest
@@ -14,10 +15,17 @@ from ._graph.lowering import lower
 from ._graph.nodes import Call, Graph, Node
 from ._graph.refs import Ref, lift
 from ._ops.building import GLOBAL_CONTEXT, Template
+from ._ops.definition import Definition
+from ._ops.op import template_of
 from ._runtime.blobs import Blobs
 from ._runtime.data import Data, describe
 from ._runtime.plan import Plan
-from ._shipping.ops import Shipped, Shipper
+from ._shipping.ops import Shipper
+
+_ONLY_ON_A_CLUSTER = (
+    *("image", "command_image", "requirements", "memory", "ephemeral_storage", "node_selector", "tolerations"),
+    *("affinity", "service_account", "security_context", "priority", "sidecars", "semaphores", "argo"),
+)
 
 
 class Checked:
@@ -34,6 +42,8 @@ class Checked:
         target: Any = None,
         shipping: bool = True,
         cluster: bool = False,
+        inherited: Sequence[str] = (),
+        replace: Mapping[Any, Any] | None = None,
     ) -> None:
         """Without `shipping`, ops run from memory. With `cluster`, images must have what ops import."""
         self.name, self.place = name, place
@@ -43,26 +53,59 @@ class Checked:
                 *analysis.problems,
                 *name_problem(name, 52 if "schedule" in analysis.settings[None] else 63, place),
             ]
-            self.inputs = {} if inputs is None else self._inputs(graph, inputs)
+            self.inputs = {} if inputs is None else self._inputs(graph, inputs, inherited)
             self.target = None if target is None else lift(target, None, "The target")
         if self.target is not None:
             self.problems += use_problems(self.target, graph.root, here(), "target=")
-        shipper, calls = Shipper(), [node for node in (*analysis.nodes, analysis.on_exit) if isinstance(node, Call)]
-        self.shipped: dict[Node, Shipped] = {
-            call: shipper.ship(call.template.source, analysis.settings[call]) for call in calls
-        }
+        calls = [node for node in (*analysis.nodes, analysis.on_exit) if isinstance(node, Call)]
+        self.definitions: dict[Node, Definition] = {call: call.template.source for call in calls}
+        for original, stand_in in (replace or {}).items():
+            self._replace(original, stand_in)
+        self.shipped = Shipper().ship_all(
+            {call: (it, analysis.settings[call]) for call, it in self.definitions.items()}
+        )
         for call, shipped in self.shipped.items() if shipping else ():
+            if cluster and analysis.settings[call].get("native", {}).get("kind") == "template":
+                continue  # Its body is only a stand-in for local runs.
             self.problems += shipped.problems
             if cluster and shipped.packages and not {"image", "requirements"} & set(analysis.settings[call]):
                 self.problems.append(_needs_packages(call, shipped.packages))
         if self.problems:
             raise WorkflowError(self.problems, name)
 
-    def _inputs(self, graph: Graph, given: Mapping[str, Any]) -> dict[str, Ref]:
+    def _replace(self, original: Any, stand_in: Any) -> None:
+        """The stand-in takes the op's signature. Its results are neither cached nor reused."""
+        replaced = template_of(original).source
+        calls = [call for call, it in self.definitions.items() if it.target is getattr(replaced, "target", None)]
+        if not calls:
+            self.problems.append(here().problem(f"replace= names {original!r}, which is no op of this workflow."))
+            return
+        function = stand_in.fn if isinstance(stand_in, type) and hasattr(stand_in, "fn") else stand_in
+        definition = Definition(
+            function if inspect.isfunction(function) else lambda *args, **kwargs: function(*args, **kwargs)
+        )
+        own = inspect.signature(definition.target).parameters
+        signature = replaced.signature
+        definition.name, definition.signature = f"{replaced.name}_stand_in", signature
+        for call in calls:
+            self.definitions[call] = definition
+            kept = {
+                name: it
+                for name, it in self.analysis.settings[call].items()
+                if name not in ("executor", "native", "env")
+            }
+            self.analysis.settings[call] = {**kept, "fresh": True, "cache": False}
+            for name in signature.defaults.keys() - self.analysis.args[call].keys():
+                if name not in own or own[name].default is inspect.Parameter.empty:
+                    self.analysis.args[call][name] = lift(signature.defaults[name], signature.inputs[name])
+
+    def _inputs(self, graph: Graph, given: Mapping[str, Any], inherited: Sequence[str]) -> dict[str, Ref]:
         place, found = here(), {}
         if not isinstance(given, Mapping):
             raise TypeError(f'the inputs are one mapping, such as {{"name": value}}, not {type(given).__name__}')
-        lacking = [name for name in graph.inputs if name not in given and name not in graph.defaults and name != "*"]
+        lacking = [
+            name for name in graph.inputs if name not in given and name not in (*graph.defaults, *inherited, "*")
+        ]
         for name, value in given.items():
             if name in graph.inputs:
                 found[name] = lift(value, graph.inputs[name]._shape, f"The input {name!r}")
@@ -81,14 +124,21 @@ class Checked:
         """The plan and the inputs that were given. Local files are copied to `blobs`."""
         put = _putter(blobs, self.place, self.name)
         plan = lower(self.analysis, self.name, {call: it.op for call, it in self.shipped.items()}, put, self.target)
+        plan["source"] = f"{os.path.abspath(self.place.file)}:{self.name}"
         return plan, {
             name: with_files(ref._expr[1], put) if ref._expr[0] == "local" else ref._expr[1]
             for name, ref in self.inputs.items()
         }
 
+    def ignored_here(self) -> list[str]:
+        """The settings that were given and that mean nothing on this machine."""
+        return [name for name in _ONLY_ON_A_CLUSTER if any(name in it for it in self.analysis.settings.values())]
+
     def functions(self) -> dict[str, Any]:
-        """The ops themselves, by digest, for a run in this process."""
-        return {it.op["digest"]: call.template.source.target for call, it in self.shipped.items() if call.template}
+        """The ops themselves, by name and digest, for a run in this process."""
+        return {
+            f"{it.op['name']}.{it.op['digest']}": self.definitions[call].target for call, it in self.shipped.items()
+        }
 
 
 def _putter(blobs: Blobs, place: Place, name: str) -> Callable[[str], Data]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from ._argo.options import Options
 from ._argo.workflow import Compiled, DoesNotFit, compile_plan
 from ._errors import WorkflowError
 from ._planning import Checked
@@ -18,7 +19,8 @@ LABEL = "sugarflow/workflow"
 
 class Rendered(NamedTuple):
     manifests: list[dict[str, Any]]
-    uploads: list[str]  # The names of what must be in the store before it can run.
+    uploads: dict[str, dict[str, str]]  # What must be in the store before it can run.
+    notes: list[str]
 
     def yaml(self) -> str:
         from ._argo.emit import to_yaml
@@ -41,9 +43,9 @@ def temporary_blobs() -> Iterator[Blobs]:
             rmtree(os.path.dirname(blobs.root))
 
 
-def compiled(checked: Checked, plan: Plan, blobs: Blobs, *, lines: bool = False) -> Compiled:
+def compiled(checked: Checked, plan: Plan, blobs: Blobs, options: Options) -> Compiled:
     try:
-        return compile_plan(plan, blobs, lines=lines)
+        return compile_plan(plan, blobs, options)
     except DoesNotFit as error:
         raise WorkflowError([checked.place.problem(f"The workflow does not fit Argo. {error}")], checked.name) from None
 
@@ -58,6 +60,5 @@ def manifest_of(plan: Plan, spec: dict[str, Any]) -> dict[str, Any]:
 def rendered(checked: Checked) -> Rendered:
     with temporary_blobs() as blobs:
         plan, _ = checked.plan(blobs)
-        result = compiled(checked, plan, blobs)
-    names = [os.path.basename(path) for files in result.uploads.files.values() for path in files.values()]
-    return Rendered([manifest_of(plan, result.spec)], names)
+        result = compiled(checked, plan, blobs, Options())
+    return Rendered([manifest_of(plan, result.spec)], result.uploads.files, [])

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar, overload
 
 from ._errors import SugarflowError, suggest
+from ._ops.codecs import use_objects
 from ._ops.modules import live_class
-from ._ops.shapes import fields_of, splits_into_fields
+from ._ops.shapes import fields_of, parts, splits_into_fields
 from ._runtime.api import Failure
 from ._runtime.blobs import Blobs
-from ._runtime.data import Data, Shape, class_name
+from ._runtime.data import Data, Shape, class_name, describe
 from ._runtime.records import Record
-from ._runtime.values import ANY, Decoder
+from ._runtime.values import ANY, Decoder, Encoder, Mismatch
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -22,6 +23,18 @@ if TYPE_CHECKING:
 R_co = TypeVar("R_co", covariant=True)
 Status = Literal["Pending", "Running", "Succeeded", "Failed"]
 Lazy = Mapping[str, Callable[[], Data]]  # Outputs, each fetched when it is called.
+
+
+class Question(NamedTuple):
+    """An approval that a run waits for."""
+
+    step: str
+    prompt: str
+    shape: Shape
+
+    def advice(self, run: str) -> str:
+        value = "" if self.shape == ["bool"] else f" --value <{describe(self.shape)}>"
+        return f"Waiting for an answer to {self.prompt!r}. Give it with: sugarflow approve {run} {self.step}{value}"
 
 
 class Backend(Protocol):
@@ -37,6 +50,9 @@ class Backend(Protocol):
     def failures(self) -> Iterable[Record]: ...
     def outputs(self, record: Record | None = None) -> Lazy: ...
     def logs(self, step: str | None, follow: bool) -> Iterator[tuple[str, str]]: ...
+    def source(self) -> str: ...
+    def questions(self) -> list[Question]: ...
+    def answer(self, question: Question, data: Data) -> None: ...
     def outline(self) -> Any: ...
     def stop(self) -> None: ...
 
@@ -51,6 +67,7 @@ class StepRun(NamedTuple):
     finished: datetime | None
     failure: Failure | None
     outputs: Mapping[str, Any]
+    reused: str | None  # "earlier run" or "cache", if the op did not run.
 
 
 class RunFailed(SugarflowError):
@@ -185,6 +202,22 @@ class Run(Generic[R_co]):
         """Send the running ops SIGTERM and start no more. Cleanups and `on_exit` still run, and the run fails."""
         self._backend.stop()
 
+    def approve(self, value: object = True, *, step: str | None = None) -> None:
+        """Answer the approval that the run waits for. If it waits for several, `step` says which."""
+        question = self._question(step)
+        try:
+            self._backend.answer(question, Encoder(live_class, str).named("The answer", value, question.shape))
+        except Mismatch as error:
+            raise SugarflowError(f"{error}. The step {question.step!r} asks: {question.prompt}") from None
+
+    def _question(self, step: str | None) -> Question:
+        waiting = {question.step: question for question in self._backend.questions()}
+        if not waiting:
+            raise SugarflowError(f"The run {self.name} is not waiting for an approval. It is {self.status}.")
+        if step not in waiting and (step or len(waiting) > 1):
+            raise SugarflowError(f"Name the step to approve. {suggest(step or '', waiting)}")
+        return waiting[step or next(iter(waiting))]
+
     def _step(self, record: Record, started: float | None, ended: bool) -> StepRun:
         from datetime import datetime, timezone
 
@@ -194,14 +227,20 @@ class Run(Generic[R_co]):
         status = "Failed" if ended and record["status"] in ("Pending", "Running") else record["status"]
         outputs = _Outputs(lambda: self._backend.outputs(record), lambda _, data: self._decode(data, ANY))
         failure = _failure(record) if "error" in record else None
-        return StepRun(record["step"], status, record.get("attempt", 0), times[0], times[1], failure, outputs)
+        return StepRun(
+            record["step"], status, record.get("attempt", 0), times[0], times[1], failure, outputs, record.get("reused")
+        )
 
     def _decode(self, data: Data, shape: Shape) -> Any:
         def without_class(data: Data) -> Any:
+            if "@object" in data:
+                return self._file(data["file"])
             if "@enum" in data:
                 return decoder.convert(data["value"], ANY)
-            return {name: decoder.convert(field, ANY) for name, field in data.items() if name != "@record"}
+            return {name: decoder.convert(field, ANY) for name, field in data.items() if name[0] != "@"}
 
+        if any(part[0] == "object" for part in parts(shape)):
+            use_objects()
         decoder = Decoder(live_class, self._backend.blobs, self._file, without_class)
         return decoder.convert(data, shape)
 
@@ -212,7 +251,7 @@ class Run(Generic[R_co]):
         from ._runtime.data import digest
         from ._runtime.files import get_path
 
-        key = tuple(data["@file"])
+        key = tuple(data.get("@file") or data.values())
         if key not in self._files:
             folder = os.path.join(self._backend.folder, digest(repr(key))[:12])
             remove_tree(folder)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ClusterError, SugarflowError, suggest
-from ._home import home
+from ._home import home, local_names
 from ._run import Run
 
 if TYPE_CHECKING:
@@ -19,15 +18,6 @@ class Listed(NamedTuple):
     status: str
     started: float
     finished: float | None
-
-
-def local_names() -> list[str]:
-    top = os.path.join(home(create=False), "runs")
-    return (
-        [name for name in sorted(os.listdir(top)) if os.path.isfile(os.path.join(top, name, "run.json"))]
-        if os.path.isdir(top)
-        else []
-    )
 
 
 def attach(name: str, *, cluster: Cluster | None = None) -> Run[Any]:

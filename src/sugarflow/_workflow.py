@@ -6,9 +6,10 @@ import copy
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
-from ._errors import Place, here
+from ._errors import Place, here, suggest
 from ._graph import tracing
 from ._graph.builder import Building
 from ._graph.nodes import Graph, SubWorkflow
@@ -23,15 +24,17 @@ from ._ops.shapes import UNKNOWN
 from ._ops.static import Mappable
 from ._runtime.data import digest
 from ._runtime.markers import NO_DEFAULT
+from ._starting import Reusing, RunOptions, SubmitOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Self, TypeForm, Unpack
 
-    from ._cluster.settings import Cluster
+    from ._local.runner import Runner
     from ._ops.settings import Settings, WorkflowSettings
     from ._planning import Checked
     from ._run import Run
 
+Inputs = Mapping[str, Any] | None
 P = ParamSpec("P")
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
@@ -111,13 +114,9 @@ class Workflow(Wirable):
         self._check_name("output", name, False)
         self._graph().outputs.append((name, lift(value, None, f"The output {name!r}"), self._scope(), here()))
 
-    def validate(self, *, cluster: bool = False) -> None:
-        """Raise WorkflowError with every problem. With `cluster`, also those that only matter on a cluster."""
-        checked = self._checked(cluster=cluster)
-        if cluster:
-            from ._render import rendered
-
-            rendered(checked)
+    def validate(self) -> None:
+        """Raise WorkflowError with every problem. Those that only matter on a cluster come from `to_yaml` or `submit`."""
+        self._checked()
 
     def to_yaml(self) -> str:
         """The Argo Workflow manifest. The same workflow always gives the same text."""
@@ -125,19 +124,15 @@ class Workflow(Wirable):
 
         return rendered(self._checked(cluster=True)).yaml()
 
-    def run(self, inputs: Mapping[str, Any] | None = None, *, inline: bool = False, target: object = None) -> Run[Any]:
-        """Run on this machine, and return when it has ended. Raises RunFailed if it fails.
+    def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[Any]:
+        """Run on this machine, and return when it has ended. Raises RunFailed if it fails."""
+        return self._local(inputs, options).execute().wait()
 
-        `inline` runs the steps in this process, one at a time, for a debugger. `target` runs only what that
-        reference needs, and makes it the result.
-        """
-        return self._local(inputs, inline, target).execute().wait()
-
-    async def arun(self, inputs: Mapping[str, Any] | None = None, *, target: object = None) -> Run[Any]:
+    async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[Any]:
         """`run`, without blocking the event loop. Cancelling it stops the run."""
         import asyncio
 
-        runner = self._local(inputs, False, target)
+        runner = self._local(inputs, options)
         ended = asyncio.get_running_loop().run_in_executor(None, runner.execute)
         try:
             return (await asyncio.shield(ended)).wait()
@@ -146,15 +141,13 @@ class Workflow(Wirable):
             await ended
             raise
 
-    def submit(
-        self, inputs: Mapping[str, Any] | None = None, *, cluster: Cluster | None = None, fuse: bool = False
-    ) -> Run[Any]:
+    def submit(self, inputs: Inputs = None, **options: Unpack[SubmitOptions]) -> Run[Any]:
         """Start a run on a cluster, by default the one of the kubeconfig or the argo CLI's variables."""
-        self._starting()
+        reusing = self._starting(options, SubmitOptions)
         from ._cluster.submit import submit
 
-        workflow = self._variant(self._template.with_settings({"fuse": True})) if fuse else self
-        return submit(workflow._checked(inputs=inputs or {}, cluster=True), cluster)
+        workflow = self._variant(self._template.with_settings({"fuse": True})) if options.get("fuse") else self
+        return submit(partial(workflow._checked, inputs=inputs or {}, cluster=True), options.get("cluster"), reusing)
 
     def options(self, **settings: Unpack[Settings]) -> Self:
         """A copy with other settings."""
@@ -219,15 +212,30 @@ class Workflow(Wirable):
 
         return Checked(self.name, self._graph(), self._template, self._place, **how)
 
-    def _starting(self) -> None:
+    def _starting(self, options: Mapping[str, Any], known: Any) -> Reusing:
+        for name in options.keys() - known.__annotations__:
+            advice = (
+                f'Inputs go in one mapping, as in {{"{name}": ...}}.'
+                if name in self._signature().inputs
+                else suggest(name, known.__annotations__)
+            )
+            raise Misuse.here(f"There is no option {name!r}. {advice}")
         if Workflow._before_start:
             Workflow._before_start(self)
+        return Reusing.of(options)
 
-    def _local(self, inputs: Mapping[str, Any] | None, inline: bool, target: object) -> Any:
-        self._starting()
+    def _local(self, inputs: Inputs, options: RunOptions) -> Runner:
+        reusing, inline = self._starting(options, RunOptions), options.get("inline", False)
         from ._local.runner import Runner
 
-        return Runner(lambda: self._checked(inputs=inputs or {}, target=target, shipping=not inline), inline=inline)
+        check = partial(
+            self._checked,
+            inputs=inputs or {},
+            target=options.get("target"),
+            shipping=not inline,
+            replace=options.get("replace", {}),
+        )
+        return Runner(check, inline=inline, reusing=reusing, redirect=options.get("redirect", {}))
 
 
 class WorkflowFunction(Workflow, Generic[P, R_co]):
@@ -257,13 +265,9 @@ class WorkflowFunction(Workflow, Generic[P, R_co]):
         map = Mappable.map
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
-        def run(
-            self, inputs: Mapping[str, Any] | None = None, *, inline: bool = False, target: object = None
-        ) -> Run[R_co]: ...
-        async def arun(self, inputs: Mapping[str, Any] | None = None, *, target: object = None) -> Run[R_co]: ...
-        def submit(
-            self, inputs: Mapping[str, Any] | None = None, *, cluster: Cluster | None = None, fuse: bool = False
-        ) -> Run[R_co]: ...
+        def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
+        async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
+        def submit(self, inputs: Inputs = None, **options: Unpack[SubmitOptions]) -> Run[R_co]: ...
 
 
 @overload

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._runtime.plan import MAX_BATCHES, MAX_PODS
-from .._runtime.pod import FAILED, FAILURE, OVER
+from .._runtime.protocol import BUCKET, CAUGHT, FAILED, FAILURE, OVER, STEP
 from .._runtime.records import crash
 from .._runtime.wire import MARK, to_text
+from . import native
 from .dag import WHEN, Dag, Source
-from .leaf import CAUGHT, STEP, Leaves, input_names, tag
-from .pod_settings import late_parameter, locks
-from .prepare import output_names, readable_name
+from .leaf import Leaves
+from .names import input_names, output_names, readable_name, tag
+from .pod_settings import late_parameter, locks, service_port
 from .steps import Fan, Nest, Pod, Repeat, Step
 from .translate import quoted
 
@@ -34,15 +35,29 @@ class Compiler:
         self.leaves = leaves
 
     def fill(self, dag: Dag, steps: list[Step]) -> None:
-        tasks: dict[Step, str] = {}
+        tasks: dict[Step, list[str]] = {}
         for step in steps:
+            needs = list(dict.fromkeys(task for need in step.needs for task in tasks[need]))
+            if isinstance(step, Pod) and "" in step.settled and len(steps) > len(tasks) + 1:  # A DAG needs one task.
+                known = {**step.settled[""], **dict(zip(step.catch, ("true", "null"), strict=False))}
+                dag.have.update({variable: Source(text, quoted(text)) for variable, text in known.items()})
+                tasks[step] = needs
+                continue
             add: Callable[[Dag, Any, list[str]], str] = getattr(self, "_" + type(step).__name__.lower())
-            tasks[step] = add(dag, step, [tasks[need] for need in step.needs])
+            tasks[step] = [add(dag, step, needs)]
 
     def arguments(self, dag: Dag, pod: Pod) -> dict[str, str]:
         """A pod's arguments, but for those that say where it is."""
         names = input_names(pod, self.leaves.plan)
-        return {**{names[name]: dag.argument(expr) for name, expr in pod.inputs.items()}, **self._late(dag, pod)}
+        given = {names[name]: dag.argument(expr) for name, expr in pod.inputs.items()}
+        if pod.bucket is not None and pod.over:
+            given[BUCKET] = dag.value(pod.bucket[0]).tag
+        elif pod.bucket is not None:  # Store keys differ from run to run, and the digests beside them do not.
+            texts = f"join([{', '.join(dag.value(expr).code for expr in pod.bucket)}], ',')"
+            given[BUCKET] = Source.of_code(
+                f"""sprig.sha256sum(sprig.regexReplaceAll('"@at":"[^"]*"', {texts}, ''))"""
+            ).tag
+        return {**given, **self._late(dag, pod)}
 
     def _late(self, dag: Dag, step: Pod | Nest) -> dict[str, str]:
         """Settings from run time. They keep only the letters of a name or a quantity, so they stay text."""
@@ -55,12 +70,19 @@ class Compiler:
         }
 
     def _leaf(self, dag: Dag, pod: Pod, arguments: dict[str, str], needs: Iterable[str], *, own: bool = False) -> str:
+        kind = pod.settings.get("native", {}).get("kind")
+        if kind == "approval":
+            return native.approval(dag, pod, arguments, list(needs))
+        if kind == "template":
+            return native.existing(self.leaves, dag, pod, arguments, list(needs))
         task = dag.add(pod.label, self.leaves.template_for(pod, arguments), arguments, needs, own=own)
         dag.tasks[task]["argo"] = pod.settings.get("argo", {}).get("task", {})
         dag.have.update({pod.outputs[field]: Source.of_task(task, name) for field, name in output_names(pod).items()})
         return task
 
     def _pod(self, dag: Dag, pod: Pod, needs: list[str]) -> str:
+        if pod.settled:
+            return self._unless_settled(dag, pod, dag.place(pod.address), {}, needs)
         if not pod.catch and not pod.guarded:
             return self._leaf(dag, pod, {**dag.place(pod.address), **self.arguments(dag, pod)}, needs)
         wrapper = dag.inside(f"{pod.label}-{'catch' if pod.catch else 'if-needed'}")
@@ -70,6 +92,30 @@ class Compiler:
         else:
             self._guarded(wrapper, pod)
         task = dag.add(pod.label, wrapper, {**dag.place(pod.address), **given}, needs)
+        dag.adopt(task, wrapper)
+        return task
+
+    def _unless_settled(
+        self, dag: Dag, pod: Pod, place: dict[str, str], given: dict[str, str], needs: list[str]
+    ) -> str:
+        """Start the pod only at those indices for which the run that is resumed has no result."""
+        wrapper, settled = dag.inside(f"{pod.label}-resumed", indexed=bool(pod.over)), pod.settled
+        pod.settled, pod.address = {}, ""
+        passed = {**wrapper.place(""), **{name: wrapper.input(name).tag for name in given}}
+        call = self._leaf(wrapper, pod, passed, ()) if pod.over else self._pod(wrapper, pod, [])
+        index = f"'{wrapper.index}'"
+        wrapper.tasks[call]["when"] = Source.of_code(f"{index} not in [{', '.join(map(quoted, settled))}]").tag
+        for variable in [*pod.outputs.values(), *pod.catch]:
+            caught = dict(zip(pod.catch, ("true", "null"), strict=False))
+            texts = (
+                f"{quoted(at)}: {quoted({**it, **caught}[variable] + ',' * bool(pod.over))}"
+                for at, it in settled.items()
+            )
+            earlier = f"{{{', '.join(texts)} }}[{index}]"
+            wrapper.have[variable] = Source.of_code(f"{_succeeded(call)} ? {wrapper.source(variable).code} : {earlier}")
+        for field, name in output_names(pod).items() if pod.over else ():
+            wrapper.output(name, wrapper.have[pod.outputs[field]])
+        task = dag.add(pod.label, wrapper, {**place, **given}, needs)
         dag.adopt(task, wrapper)
         return task
 
@@ -105,6 +151,12 @@ class Compiler:
         if nest.condition and nest.taken:
             given[WHEN] = Source.of_code(f"string({dag.translation().truth(nest.condition)})").tag
             inner.have[nest.taken] = inner.input(WHEN)
+        if nest.service:
+            inner.daemon, port = self._pod(inner, nest.service, []), str(service_port(nest.service.settings))
+            inner.have[nest.served["host"]] = Source(
+                f'"{{{{tasks.{inner.daemon}.ip}}}}"', f"toJson(tasks['{inner.daemon}'].ip)"
+            )
+            inner.have[nest.served["port"]] = Source(port, quoted(port))
         if nest.cleanup:
             self._with_cleanup(inner, nest, nest.cleanup)
         else:
@@ -141,7 +193,10 @@ class Compiler:
                 arguments[OVER] = _own_share(Source.of_input(OVER).code, pods)
             place = wrapper.place(fan.pod.address, f"/{{{{item}}}}of{pods.tag}")
             fan.pod.label = fan.pod.label if fan.steps is None else "batches"
-            task = self._leaf(wrapper, fan.pod, {**place, **arguments}, ())
+            if fan.pod.settled:
+                task = self._unless_settled(wrapper, fan.pod, place, arguments, [])
+            else:
+                task = self._leaf(wrapper, fan.pod, {**place, **arguments}, ())
             runs = pods.tag if fan.steps is None else Source.of_code(f"{one_by_one} ? 0 : {pods.code}").tag
             wrapper.tasks[task]["withSequence"] = {"count": runs}
             names = {fan.pod.outputs[field]: name for field, name in output_names(fan.pod).items()}
@@ -171,7 +226,7 @@ class Compiler:
         wrapper.have.update(
             {name: Source(_own_share(wrapper.value(expr).code, pods), "") for name, expr in fan.lists.items()}
         )
-        if len(steps) == 1 and isinstance(only := steps[0], Pod) and only.catch:
+        if len(steps) == 1 and isinstance(only := steps[0], Pod) and only.catch and not only.settled:
             self._caught(body, only, only.address, self.arguments(body, only))
         else:
             self.fill(body, _unwrapped(steps))
@@ -252,8 +307,9 @@ def _gathered(wrapper: Dag, outputs: list[tuple[str, str]], keys: list[str], pod
     whole = f"'[' + trimSuffix({joined}, ',') + ']'"
     if not keys:
         return whole
+    own = f"sugarflow/{{{{workflow.uid}}}}{tag(STEP)}"  # The other keys are those of an earlier run.
     envelopes = "".join(
-        f'{MARK}sugarflow/{{{{workflow.uid}}}}{tag(STEP)}{key}{wrapper.index}","by":{pods.tag},"len":{tag(COUNT)},"@":'
+        f'{MARK}{own * key.startswith("/")}{key}{wrapper.index}","by":{pods.tag},"len":{tag(COUNT)},"@":'
         for key in keys
     )
     stripped = f"sprig.regexReplaceAll({quoted(chr(92) + MARK + '[^' + chr(34) + ']*' + chr(34) + ',')}, list, '{{')"

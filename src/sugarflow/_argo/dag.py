@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from .._runtime.data import Shape
 from .._runtime.plan import Expr
+from .._runtime.protocol import INDEX, STEP
 from .._runtime.wire import to_text
-from .leaf import INDEX, STEP, tag
-from .prepare import readable_name
+from .names import readable_name, tag
 from .translate import Translation
 
 WHEN = "sf-when"
@@ -75,7 +75,7 @@ class Dag:
         self.tasks: dict[str, dict[str, Any]] = {}
         self.outputs: dict[str, dict[str, Any]] = {}
         self.fields: dict[str, Any] = {}
-        self.target: list[str] = []
+        self.daemon = ""  # The task of a service, which the others wait for.
         self.recursions = 0  # How often it may call itself.
 
     def inside(self, label: str, *, indexed: bool = False) -> Dag:
@@ -149,6 +149,8 @@ class Dag:
         task: dict[str, Any] = {"name": name, "template": template}
         if depends := " && ".join(f"{need}.Succeeded" for need in needs):
             task["depends"] = depends
+        elif self.daemon:
+            task["depends"] = f"{self.daemon}.Daemoned"
         elif WHEN in self.inputs:
             task["when"] = tag(WHEN)
         if isinstance(template, Dag):

@@ -25,7 +25,7 @@ def _flattened(steps: list[Step]) -> list[Step]:
     ends: dict[Step, list[Step]] = {}
     for step in steps:
         step.needs = [end for need in step.needs for end in ends[need]]
-        if not isinstance(step, Nest) or step.condition or step.cleanup or step.settings or step.late:
+        if not isinstance(step, Nest) or step.condition or step.cleanup or step.service or step.settings or step.late:
             flat, ends[step] = [*flat, step], [step]
             continue
         inner = _flattened(step.steps)

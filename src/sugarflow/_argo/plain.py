@@ -18,6 +18,7 @@ _TAGGED = ("date", "datetime", "time", "Decimal", "UUID")
 _SAFE = r'^"([^\\]|\\["\\nt]|\\u0024)*"$'
 _SAFE_OUTPUT = _SAFE.replace("u0024", r"u0024|\\ud[89ab]..\\ud[c-f]..")
 _ESCAPED = '{"@'
+_NOT_AS_SENT = r'(?m)^\s*"@[^"]*":|(^\s*|": )-?(\d{17}|9\d{15}|\d(\.\d+)?e\+)'
 
 
 def _form(shape: Shape) -> tuple[str, bool]:
@@ -71,6 +72,38 @@ def as_typed(text: str, shape: Shape) -> str:
     ):
         return data
     return text if text.startswith(_ESCAPED) else f'{{"@":{text}}}'
+
+
+def from_typed(text: str, shape: Shape) -> str:
+    """Undo `as_typed`, as `input_code` has Argo do."""
+    kind, nullable = _form(shape)
+    if not kind or text.startswith(_ESCAPED) or (nullable and text == "null"):
+        return text
+    return _members(shape).get(text, text) if kind == "Enum" else to_text(text if kind == "str" else {"@" + kind: text})
+
+
+def from_payload(path: str, shape: Shape, default: str | None) -> str:
+    """Argo's code for an input's text, from a field of a webhook's payload. No text in it can be expanded."""
+    kind = _form(shape)[0]
+    field = "payload" + "".join(f"?.[{quoted(part)}]" for part in path.split(".") if part)
+    escaped = "replace(replace(toJSON(field), '$', '\\\\u0024'), '{' + '{', '\\\\u007b\\\\u007b')"
+    if kind == "Enum":
+        known = ", ".join(f"{quoted(value)}: {quoted(text)}" for value, text in _members(shape).items())
+        text = f"get({{{known} }}, string(field)) ?? {_refusal('it is none of the choices')}"
+    else:
+        text = f"'{{\"@{kind if kind in _TAGGED else ''}\":' + json + '}}'" if kind else "json"
+    # Argo has read the numbers as floats by now, and a key that starts with @ would be taken for a tag.
+    risky = f"type(field) != 'string' && json matches {quoted(_NOT_AS_SENT)}"
+    missing = quoted(default) if default is not None else "'null'" if ["None"] in shape else _refusal("it is missing")
+    return (
+        f"let field = {field}; let json = {escaped}; field == nil ? {missing} : "
+        f"{risky} ? {_refusal('send large integers as text, and no key that starts with @')} : ({text})"
+    )
+
+
+def _refusal(why: str) -> str:
+    """Text that no step can read, so that the first one that tries fails and shows it."""
+    return quoted(f"{_ESCAPED} this field of the payload is refused: {why}")
 
 
 def input_code(code: str, shape: Shape) -> str | None:

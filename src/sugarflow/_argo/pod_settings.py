@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._runtime.pod import FAILED, HOME, RETRY
+from .._runtime.plan import IN_THE_RUNTIME
+from .._runtime.protocol import FAILED, HOME, RETRY
 from .translate import quoted
 
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral_storage": "ephemeral-storage"}
@@ -20,9 +21,17 @@ _RESTRICTED_POD = {
     "seccompProfile": {"type": "RuntimeDefault"},
 }
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+_PLACEMENT = {"node_selector": "nodeSelector", "affinity": "affinity"}
+_SERVICE_PORT = 8080
 _OF_THE_POD = ("fsGroup", "fsGroupChangePolicy", "supplementalGroups", "sysctls")
-_RENAMED = {"node_selector": "nodeSelector", "tolerations": "tolerations", "affinity": "affinity",
-            "service_account": "serviceAccountName", "priority": "priorityClassName", "sidecars": "sidecars"}  # fmt: skip
+_RENAMED = {
+    "node_selector": "nodeSelector",
+    "tolerations": "tolerations",
+    "affinity": "affinity",
+    "service_account": "serviceAccountName",
+    "priority": "priorityClassName",
+    "sidecars": "sidecars",
+}
 
 
 def late_parameter(name: str, position: int) -> str:
@@ -47,6 +56,22 @@ def run_volume(name: str) -> str:
     return "run-" + name.replace(".", "-")
 
 
+def runtime_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a pod reads itself. They say nothing of this machine."""
+    found = {name: value for name, value in settings.items() if name in IN_THE_RUNTIME}
+    return {
+        **found,
+        **(
+            {"volumes": {at: {"kind": it["kind"]} for at, it in found["volumes"].items()}} if "volumes" in found else {}
+        ),
+    }
+
+
+def probes_first(settings: Mapping[str, Any], late: Mapping[str, Any]) -> bool:
+    """Whether a first pod that asks for nothing looks in the cache, so that a hit waits for no large node."""
+    return bool(settings.get("cache") and {"gpu", *_RESOURCES, *_PLACEMENT} & {*settings, *late})
+
+
 def pod_fields(settings: Mapping[str, Any], late: Mapping[str, int]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Fields for the template, and for its script. `late` counts the values of each setting that a task supplies."""
     tags = late_tags(late)
@@ -59,8 +84,8 @@ def pod_fields(settings: Mapping[str, Any], late: Mapping[str, int]) -> tuple[di
         patch["imagePullSecrets"] = [{"name": name} for name in settings["image_pull_secrets"]]
     if metadata := {name: settings[name] for name in ("labels", "annotations") if name in settings}:
         template["metadata"] = metadata
-    _resources(settings, tags, script, patch)
-    _security(settings.get("security_context"), template, script, patch)
+    probe, worker = probes_first(settings, late), "command" if "command_image" in settings else "main"
+    resources = _resources(settings, tags, patch, worker, probe)
     volumes = {path: _volume(at, volume) for at, (path, volume) in enumerate(settings.get("volumes", {}).items())}
     script["volumeMounts"] = [
         {"name": "sugarflow", "mountPath": HOME},
@@ -68,11 +93,49 @@ def pod_fields(settings: Mapping[str, Any], late: Mapping[str, int]) -> tuple[di
     ]
     template["volumes"] = [{"name": "sugarflow", "emptyDir": {}}, *(volume for _, volume in volumes.values() if volume)]
     script["env"] = [entry for name, value in settings.get("env", {}).items() if (entry := _variable(name, value))]
-    if (retry := settings.get("retry")) and retry["attempts"]:
-        template["retryStrategy"] = _retry(retry)
-    if patch:
-        template["podSpecPatch"] = json.dumps(patch)
+    if settings.get("native", {}).get("kind") == "service":
+        template["daemon"] = True
+        script["env"].append({"name": "PORT", "value": str(service_port(settings))})
+        script["readinessProbe"] = {"tcpSocket": {"port": service_port(settings)}, "periodSeconds": 1}
+    if worker == "command":
+        template["sidecars"] = [*template.get("sidecars", ()), _command_container(settings, script, resources)]
+    else:
+        script.update(resources)
+    _security(settings.get("security_context"), template, script, patch)
+    if probe or settings.get("retry", {}).get("attempts"):
+        template["retryStrategy"] = _retry(settings.get("retry", {}), probe)
+    placement = {field: template.pop(field) for field in _PLACEMENT.values() if probe and field in template}
+    parts = [
+        f"\"{field}\": {{{{=retries == '0' ? 'null' : {quoted(json.dumps(it))}}}}}" for field, it in placement.items()
+    ]
+    parts += [json.dumps(patch)[1:-1]] * bool(patch)
+    if parts:
+        template["podSpecPatch"] = "{" + ", ".join(parts) + " }"
     return {**template, **locks(settings, late)}, script
+
+
+def service_port(settings: Mapping[str, Any]) -> int:
+    return int(settings.get("port") or _SERVICE_PORT)
+
+
+def _command_container(
+    settings: Mapping[str, Any], script: Mapping[str, Any], resources: Mapping[str, Any]
+) -> dict[str, Any]:
+    """It does the work, so it gets the resources."""
+    from .._runtime.commands import SERVE
+
+    shared = {
+        field: list(script[field]) if field != "imagePullPolicy" else script[field]
+        for field in ("env", "volumeMounts", "imagePullPolicy")
+        if script.get(field)
+    }
+    return {
+        "name": "command",
+        "image": settings["command_image"],
+        "command": ["sh", "-c", SERVE, f"{HOME}/commands"],
+        **shared,
+        **resources,
+    }
 
 
 def _variable(name: str, value: Any) -> dict[str, Any] | None:
@@ -87,30 +150,25 @@ def is_live(text: str) -> bool:
 
 
 def _resources(
-    settings: Mapping[str, Any], tags: Mapping[str, list[str]], script: dict[str, Any], patch: dict[str, Any]
-) -> None:
-    amounts = {field: tags.get(name, settings.get(name)) for name, field in _RESOURCES.items()}
-    amounts.update(
-        {"nvidia.com/gpu": tags["gpu"]}
-        if "gpu" in tags
-        else {k: str(n) for k, n in settings.get("gpu", {}).items() if n}
-    )
-    now, later = {}, {}
-    for field, amount in amounts.items():
-        sizes = amount if type(amount) is list else [amount] * (amount is not None)
-        sizes = sizes if settings.get("retry", {}).get("attempts") else sizes[:1]
+    settings: Mapping[str, Any], tags: Mapping[str, list[str]], patch: dict[str, Any], container: str, probe: bool
+) -> dict[str, Any]:
+    """Gives the amounts that are fixed. Those that depend on the attempt or on an input go in `patch`."""
+    amounts: dict[str, Any] = {field: tags.get(name, settings.get(name)) for name, field in _RESOURCES.items()}
+    gpus = {kind: str(count) for kind, count in settings.get("gpu", {}).items() if count}
+    amounts.update({"nvidia.com/gpu": tags["gpu"]} if "gpu" in tags else gpus)
+    now: dict[str, str] = {}
+    later: dict[str, str] = {}
+    for field, amount in ((field, amount) for field, amount in amounts.items() if amount):
+        sizes: list[str] = amount if type(amount) is list else [amount]
+        sizes = ["0"] * probe + sizes[: 1 + settings.get("retry", {}).get("attempts", 0)]
         if len(sizes) > 1:
-            codes = [
-                re.sub(r"^\{\{inputs.parameters.(.*)\}\}$", r"inputs.parameters['\1']", it) if "{" in it else quoted(it)
-                for it in sizes
-            ]
+            codes = [f"inputs.parameters['{it[:-2].rpartition('.')[2]}']" if "{" in it else quoted(it) for it in sizes]
             later[field] = f"{{{{=[{', '.join(codes)}][min(asInt(retries), {len(sizes) - 1})]}}}}"
-        elif sizes:
+        else:
             (later if "{" in sizes[0] else now)[field] = sizes[0]
-    if now:
-        script["resources"] = {"requests": now, "limits": dict(now)}
     if later:  # A quantity with a tag in it is valid only inside a patch.
-        patch["containers"] = [{"name": "main", "resources": {"requests": later, "limits": later}}]
+        patch["containers"] = [{"name": container, "resources": {"requests": later, "limits": later}}]
+    return {"resources": {"requests": now, "limits": dict(now)}} if now else {}
 
 
 def _security(context: Any, template: dict[str, Any], script: dict[str, Any], patch: dict[str, Any]) -> None:
@@ -153,14 +211,14 @@ def _volume(position: int, volume: Mapping[str, Any]) -> tuple[dict[str, Any], d
     }
 
 
-def _retry(rule: Mapping[str, Any]) -> dict[str, Any]:
+def _retry(rule: Mapping[str, Any], probe: bool) -> dict[str, Any]:
     """The runtime decides by its exit code. Any other code means that the pod was lost."""
-    covers_lost = not rule["on"] or bool({"TransientError", "Exception"} & set(rule["on"]))
+    covers_lost = rule.get("attempts") and (not rule["on"] or {"TransientError", "Exception"} & set(rule["on"]))
     strategy: dict[str, Any] = {
-        "limit": str(rule["attempts"]),
+        "limit": str(rule.get("attempts", 0) + probe),
         "retryPolicy": "Always",
         "expression": f"lastRetry.exitCode != '{FAILED}'" if covers_lost else f"lastRetry.exitCode == '{RETRY}'",
     }
-    if rule["backoff"]:
-        strategy["backoff"] = {"duration": f"{math.ceil(rule['backoff'] * 1000)}ms", "factor": 2}
+    if rule.get("backoff"):
+        strategy["backoff"] = {"duration": f"{math.ceil(rule['backoff'] * (500 if probe else 1000))}ms", "factor": 2}
     return strategy

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._runtime import plan as nodes
 from .._runtime.data import Shape
 from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
-from .._runtime.wire import ALWAYS_INLINE, cost, parameter_names, to_text
+from .._runtime.wire import ALWAYS_INLINE, cost, keys_in, parameter_names, to_text
+from .groups import for_a_pod, readers_of, variables_set
+from .names import output_names
+from .options import Resumed, base_of
 from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten, walk
 from .storage import INTO_ONE_POD, Storage, kinds_in
 from .translate import Translation, Untranslatable, known_length
@@ -17,9 +19,21 @@ from .uploads import Uploads
 
 _LITERALS = 256 << 10  # Of a manifest's 1 MiB.
 _REPEATED_LITERAL = 16 << 10  # Copies of a text this short lie close enough in the status to compress.
+_WHEN_LOST = {"attempts": 2, "backoff": 0, "on": ["TransientError"]}  # Its steps are retried inside it.
 _WIDEST = 100  # How many values that may be stored one pod reads.
-_FOR_HELPERS = ("image", "image_pull_policy", "image_pull_secrets", "service_account", "security_context",
-                "node_selector", "tolerations", "affinity", "priority", "labels", "annotations")  # fmt: skip
+_FOR_HELPERS = (
+    "image",
+    "image_pull_policy",
+    "image_pull_secrets",
+    "service_account",
+    "security_context",
+    "node_selector",
+    "tolerations",
+    "affinity",
+    "priority",
+    "labels",
+    "annotations",
+)
 
 
 class _Level:
@@ -42,14 +56,15 @@ class _Level:
 
 
 class Preparation:
-    def __init__(self, plan: Plan, uploads: Uploads) -> None:
+    def __init__(self, plan: Plan, uploads: Uploads, resumed: Resumed | None) -> None:
+        self.resumed = resumed
         plan = with_outputs_as_nodes(plan) if plan["settings"].get("fuse") else plan
         self.plan, self.uploads = plan, uploads
         self.shapes = dict(plan["shapes"])
         self.storage = Storage(self.shapes)
         self.literal_room = _LITERALS
         self.length_of: dict[str, str] = {}  # Lists that one map gathered are equally long.
-        self.readers = _readers(plan)
+        self.readers = readers_of(plan)
         first = next(node["settings"] for node in nodes.walk(plan["nodes"]) if node["kind"] == "call")
         calls = [node for node in nodes.walk(plan["nodes"]) if node["kind"] == "call" and "image" in node["settings"]]
         usable = {"image": calls[0]["settings"]["image"] if calls else "python:3-slim", **first, **plan["settings"]}
@@ -165,13 +180,13 @@ class Preparation:
             name: [self._simple(self._bound(it, level), ["str"], level) for it in exprs]
             for name, exprs in node["late"].items()
         }
-        for leaf in (leaf for exprs in late.values() for expr in exprs for leaf in choices(expr) if leaf[0] == "var"):
-            self.storage.inline.update({it[1]: 512 for it in self.storage.behind(leaf[1])})
+        for expr in (expr for exprs in late.values() for expr in exprs):
+            self._read_by_argo(expr, 512)
         return late
 
     # Nodes
 
-    def _call(self, node: nodes.Call, level: _Level) -> Pod:
+    def _call(self, node: nodes.Call, level: _Level, *, in_shares: bool = False) -> Pod:
         op = self.plan["ops"][node["op"]]
         pod = Pod(node["name"] or op["name"], address_of(node, ""), node["settings"])
         crowd = _large_literals(list(node["args"].values()))
@@ -180,9 +195,53 @@ class Preparation:
         }
         pod.op, pod.outputs, pod.catch, pod.late = node["op"], node["outputs"], node["catch"], self._late(node, level)
         self._writes(pod, level.address)
+        self._native(pod, op, level)
+        if not in_shares:
+            self._cached(pod, level)
+        self._settled(pod, level.address + pod.address)
         if pod.catch:
             self.storage.written[pod.catch[1]] = f"{level.address}{pod.address}/sf-failure"
         return pod
+
+    def _native(self, pod: Pod, op: nodes.Op, level: _Level) -> None:
+        """What is not sugarflow's pod cannot evaluate expressions, nor undo the escapes in text."""
+        kind, pod.helper_settings = pod.settings.get("native", {}).get("kind"), self.helper_settings
+        for name, expr in pod.inputs.items() if kind in ("approval", "template") else ():
+            shape = op["inputs"][name]
+            if shape[0] != "Path":
+                checked = (
+                    ["inert", expr] if kind == "template" and "str" in kinds_in(shape) and shape[0] == "str" else expr
+                )
+                pod.inputs[name] = self._simple(checked, shape, level)
+                self._read_by_argo(pod.inputs[name], INTO_ONE_POD)
+
+    def _cached(self, pod: Pod, level: _Level, batch: int = 0) -> None:
+        """Name the part of the cache to load. Argo can, from the text of plain values; otherwise a pod does."""
+        calls = [node["settings"] for node in nodes.walk(pod.nodes or []) if node["kind"] == "call"] or [pod.settings]
+        if not any(settings.get("cache") for settings in calls) or "native" in pod.settings:
+            return
+        pod.settings, pod.bucket = (
+            {**pod.settings, "cache": pod.settings.get("cache") or True},
+            list(pod.inputs.values()),
+        )
+        if pod.over:
+            items = [f"it{at or ''}" for at in range(len(pod.over))]
+            row = ["digest", *(["var", item] for item in items if pod.nodes is not None), *pod.bucket]
+            rows = ["each", items, row, ["lit", True], *pod.over.values()]
+            pod.bucket = [self._computed(["buckets", rows, ["lit", batch]], ["str"], level)]
+            self._read_by_argo(pod.bucket[0], INTO_ONE_POD)
+        elif any(expr[0] not in ("var", "lit", "text") for expr in pod.bucket):
+            pod.bucket = [self._computed(["digest", *pod.bucket], ["str"], level)]
+
+    def _settled(self, pod: Pod, address: str) -> None:
+        for index, record in self.resumed.settled_for(address).items() if self.resumed else ():
+            pod.settled[index] = {pod.outputs[field]: text for field, text in record["texts"].items()}
+            for variable, text in pod.settled[index].items():
+                self.storage.earlier.setdefault(variable, {}).update(dict.fromkeys(map(base_of, keys_in(text))))
+
+    def _read_by_argo(self, expr: Expr, size: int) -> None:
+        for leaf in (leaf for leaf in choices(expr) if leaf[0] == "var"):
+            self.storage.inline.update({it[1]: size for it in self.storage.behind(leaf[1])})
 
     def _writes(self, pod: Pod, address: str) -> None:
         for field, parameter in output_names(pod).items():
@@ -206,6 +265,9 @@ class Preparation:
         if node["condition"]:
             nest.condition = self._simple(self._bound(node["condition"], level), ["bool"], level, "truth")
             nest.taken = node["taken"]
+        if node["service"]:
+            nest.service = self._call({**node["service"], "outputs": {}}, level)
+            nest.served = node["service"]["outputs"]
         if node["cleanup"]:
             nest.cleanup = self._call(node["cleanup"], level)
         return nest
@@ -218,7 +280,7 @@ class Preparation:
             {**owner["settings"]["pod"], "parallelism": owner["settings"].get("parallelism", 0) * (not items)},
         )
         inner = {id(node) for node in nodes.walk(inside)}
-        made = [name for node in nodes.walk(inside) for name in _sets(node)]
+        made = [name for node in nodes.walk(inside) for name in variables_set(node)]
 
         def outside(leaf: Expr) -> Expr:
             if leaf[0] == "var" and (leaf[1] in known or leaf[1] not in self.shapes):
@@ -229,12 +291,15 @@ class Preparation:
             return ["var", name]
 
         known = {*made, *items}
-        pod.nodes = [_with_expressions(node, lambda expr: rewritten(expr, outside)) for node in inside]
+        pod.nodes = [for_a_pod(node, lambda expr: rewritten(expr, outside)) for node in inside]
         pod.outputs = {name: name for name in made if not self.readers.get(name, set()) <= inner}
         if items:  # The same body may also run item by item, with the variables that it has there.
             pod.outputs = {name: self._variable(name.rpartition(":")[2], self.shapes[name]) for name in pod.outputs}
         pod.late = self._late(owner, level)
+        pod.settings = {**pod.settings, "retry": _WHEN_LOST}
         self._writes(pod, level.address)
+        if not items:
+            self._cached(pod, level)
         return pod
 
     def _map(self, node: nodes.Map, level: _Level) -> Fan:
@@ -260,7 +325,7 @@ class Preparation:
         if shares and only and only["kind"] == "call" and not only["catch"]:
             short = {item: ["var", f"it{at or ''}"] for at, item in enumerate(sources)}
             inner = level.inside(address + "/-", short)
-            fan.pod = self._call({**only, "late": {}}, inner)
+            fan.pod = self._call({**only, "late": {}}, inner, in_shares=True)
             fan.pod.late, fan.pod.address = self._late(node, level), "/-" + fan.pod.address
             fan.pod.over = {short[item][1]: expr for item, expr in sources.items()}
             if inner.steps:
@@ -274,12 +339,14 @@ class Preparation:
             if not shares or not (batch > 1 or whole or (known or 0) > MAX_PODS):
                 own = self._items(fan, node, sources, level)
             fan.gather = {
-                outer: (own[source] if fan.steps is not None else None, fan.pod and fan.pod.outputs[source])
+                outer: (own[source] if fan.steps is not None else None, fan.pod.outputs[source] if fan.pod else None)
                 for outer, source in node["gather"].items()
             }
+        if fan.pod:
+            self._cached(fan.pod, level, batch)
         for outer, variables in fan.gather.items():
             self.storage.gathered[outer], self.length_of[outer] = list(filter(None, variables)), level.address + address
-            fan.keys[outer] = [place[len(level.address + address) :] for place in self.storage.places(outer) or ()]
+            fan.keys[outer] = [it.removeprefix(level.address + address) for it in self.storage.places(outer) or ()]
         return fan
 
     def _source(self, expr: Expr, item: Shape, batch: int, level: _Level) -> Expr:
@@ -306,12 +373,14 @@ class Preparation:
             )
         inner = level.inside(fan.address + "/-", bindings)
         fan.steps, own = self._fill(inner, node["nodes"]), {}
-        for at, source in enumerate(dict.fromkeys(node["gather"].values())):
-            places = self.storage.places(source)
+        for at, wanted in enumerate(dict.fromkeys(node["gather"].values())):
+            places = self.storage.places(wanted)
             inner.owner = f"/~copy.{at}"
-            foreign = places is None or not all(place.startswith(inner.address + "/") for place in places)
-            own[source] = (
-                self._computed(["var", source], self.shapes[source], inner, copy=True)[1] if foreign else source
+            foreign = places is None or not all(
+                place.startswith((inner.address + "/", "sugarflow/")) for place in places
+            )
+            own[wanted] = (
+                self._computed(["var", wanted], self.shapes[wanted], inner, copy=True)[1] if foreign else wanted
             )
         return own
 
@@ -344,35 +413,6 @@ class Preparation:
 
 class TooWide(Exception):
     """A mapped op is given more separate values than one pod can load."""
-
-
-def output_names(pod: Pod) -> dict[str, str]:
-    """The parameter for each output of a pod."""
-    return parameter_names(pod.outputs) if pod.nodes is None else readable_names(pod.outputs)
-
-
-def readable_names(variables: Any) -> dict[str, str]:
-    names: dict[str, str] = {}
-    taken: set[str] = set()
-    for variable in variables:
-        names[variable] = readable_name(variable, taken)
-        taken.add(names[variable])
-    return names
-
-
-def readable_name(variable: str, taken: Any) -> str:
-    """A parameter name that says what made the variable, and does not depend on its numbering."""
-    path, _, field = variable.rpartition(":")
-    step = re.sub(r"-\d+$", "", path.rstrip("/").rpartition("/")[2]) if "/" in path else ""
-    base = (
-        re.sub(r"\W+", "-", step if field == "result" else f"{step}-{field}", flags=re.ASCII).strip("-")[:40] or "value"
-    )
-    base = "v-" + base if base.startswith("sf-") else base
-    name, number = base, 1
-    while name in taken:
-        number += 1
-        name = f"{base}-{number}"
-    return name
 
 
 def _ends(steps: list[Step]) -> list[Step]:
@@ -408,42 +448,3 @@ def _reusing(expr: Expr, computed: list[tuple[Expr, Expr]]) -> Expr:
         if repr(expr) == repr(original):
             return result
     return expr if expr[0] in ("var", "lit", "each") else [expr[0], *(_reusing(part, computed) for part in expr[1:])]
-
-
-_EXPRESSIONS = ("args", "sources", "first", "next")
-
-
-def _expressions(node: Any) -> list[Expr]:
-    late = [expr for exprs in node.get("late", {}).values() for expr in exprs]
-    single = [node[key] for key in ("expr", "condition", "until") if node.get(key)]
-    gathered = [["var", name] for name in node.get("gather", {}).values()]
-    return [*late, *single, *gathered, *(expr for key in _EXPRESSIONS for expr in node.get(key, {}).values())]
-
-
-def _with_expressions(node: Any, change: Callable[[Expr], Expr]) -> Any:
-    """A node for the scheduler in a pod, which has no use for the settings of pods."""
-    made = {**node, "late": {}}
-    made.update({key: {name: change(it) for name, it in node[key].items()} for key in _EXPRESSIONS if key in node})
-    made.update({key: change(node[key]) for key in ("expr", "condition", "until") if node.get(key)})
-    made.update({"nodes": [_with_expressions(inner, change) for inner in node["nodes"]]} if "nodes" in node else {})
-    made.update({"cleanup": _with_expressions(node["cleanup"], change)} if node.get("cleanup") else {})
-    made["settings"] = {name: value for name, value in node.get("settings", {}).items() if name in nodes.IN_THE_RUNTIME}
-    return made
-
-
-def _sets(node: Any) -> list[str]:
-    single = [node[key] for key in ("output", "taken") if key in node]
-    keyed = [name for key in ("sources", "gather", "first", "last") for name in node.get(key, ())]
-    return [*node.get("outputs", {}).values(), *node.get("catch", ()), *single, *keyed]
-
-
-def _readers(plan: Plan) -> dict[str, set[int]]:
-    readers: dict[str, set[int]] = {}
-    everything = [
-        *((id(node), _expressions(node)) for node in nodes.walk(plan["nodes"])),
-        (0, list(plan["outputs"].values())),
-    ]
-    for reader, exprs in everything:
-        for leaf in (leaf for expr in exprs for leaf in leaves(expr) if leaf[0] == "var"):
-            readers.setdefault(leaf[1], set()).add(reader)
-    return readers

@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Iterable
 from functools import cache
 
-from .._runtime.pod import HOME
+from .._runtime.protocol import HOME
 
 _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_runtime")
 _PREFIX = "SUGARFLOW_RUNTIME_"
 COMMAND = ("python3", "-u", "-c", "import os; exec(os.environ.pop('SUGARFLOW_START'))")
-ALWAYS = (
-    "pod",
-    "attempt",
-    "api",
-    "blobs",
-    "code",
-    "data",
-    "expressions",
-    "markers",
-    "outbox",
-    "plan",
-    "records",
-    "scalars",
-    "shim",
-    "values",
-    "wire",
-)
-FOR_FILES = ("files",)
-FOR_GROUPS = ("group", "scheduler", "pool", "worker")
-FOR_ON_EXIT = ("ending",)
 _START = f"""\
 import os, sys
 top = "{HOME}/runtime"
@@ -46,6 +28,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [top, os.environ.get("PY
 from sugarflow._runtime.pod import main
 main(sys.argv[-1])
 """
+_UNPACK = """\
+import binascii, bz2, json, os
+os.environ.update(json.loads(bz2.decompress(binascii.a2b_base64("{}"))))
+exec(os.environ.pop("SUGARFLOW_START"))"""
 
 
 @cache
@@ -54,13 +40,32 @@ def _module(name: str) -> str:
         return file.read()
 
 
-def environment(modules: Iterable[str]) -> dict[str, str]:
-    return {"SUGARFLOW_START": _START, **{_PREFIX + name: _module(name) for name in modules}}
+def _environment(modules: Iterable[str]) -> dict[str, str]:
+    """The modules, and those that they import at their top or that are named after them, such as `remote_s3`."""
+    found, known = (
+        list(dict.fromkeys(["pod", *modules])),
+        sorted(name[:-3] for name in os.listdir(_FOLDER) if name.endswith(".py")),
+    )
+    for name in found:
+        imports = re.findall(r"(?m)^from \.(\w*) import (.*)", _module(name))
+        named = [part for module, names in imports for part in ([module] if module else names.split(", "))]
+        found += [
+            it for it in dict.fromkeys([*named, *(it for it in known if it.startswith(name + "_"))]) if it not in found
+        ]
+    return {"SUGARFLOW_START": _START, **{_PREFIX + name: _module(name) for name in sorted(found)}}
 
 
 def pod_patch(modules: Iterable[str]) -> str:
     """A patch is not part of any template, so it takes nothing from the 128 KiB that a template may have."""
     lines = ["# sugarflow's runtime. It is the same for every workflow.", "containers:", "- name: main", "  env:"]
-    for name, text in environment(modules).items():
+    for name, text in _environment(modules).items():
         lines += [f"  - name: {name}", "    value: |", *(line and "      " + line for line in text.splitlines())]
     return "\n".join(lines) + "\n"
+
+
+def compressed(modules: Iterable[str]) -> str:
+    """For a template that must hold the runtime itself. Unlike zlib, bzip2 gives the same bytes everywhere."""
+    import base64
+    import bz2
+
+    return _UNPACK.format(base64.b64encode(bz2.compress(json.dumps(_environment(modules)).encode())).decode())

@@ -39,7 +39,10 @@ class Pod(Step):
         self.over: dict[str, Expr] = {}
         self.catch: list[str] = []
         self.guarded = False  # Argo computes the value, and runs the pod only where it cannot.
-        self.ending = False  # It is the run's exit handler.
+        self.bucket: list[Expr] | None = None  # If it is cached: what decides where its result would be.
+        self.settled: dict[str, dict[str, str]] = {}  # By index: outputs from an earlier run, for which no pod starts.
+        self.handing = ""  # "out" or "in", if it passes a file to or from a template that is not sugarflow's.
+        self.helper_settings: Mapping[str, Any] = {}
 
     def reads(self) -> list[Expr]:
         return [*self.inputs.values(), *self.over.values(), *(expr for exprs in self.late.values() for expr in exprs)]
@@ -52,6 +55,8 @@ class Nest(Step):
         self.condition: Expr | None = None
         self.taken: str | None = None
         self.cleanup: Pod | None = None
+        self.service: Pod | None = None
+        self.served: dict[str, str] = {}  # The variables for its host and port.
         self.late: dict[str, list[Expr]] = {}
 
     def reads(self) -> list[Expr]:
@@ -61,7 +66,7 @@ class Nest(Step):
         ]
 
     def inner(self) -> list[Step]:
-        return [*self.steps, *([self.cleanup] if self.cleanup else ())]
+        return [*filter(None, [self.service]), *self.steps, *filter(None, [self.cleanup])]
 
 
 class Fan(Step):
@@ -128,6 +133,8 @@ def rewritten(expr: Expr, change: Any) -> Expr:
 
 def choices(expr: Expr) -> list[Expr]:
     """The variables and literals that `expr` may give unchanged."""
+    if expr[0] == "inert":
+        return choices(expr[1])
     if expr[0] == "if":
         return [*choices(expr[2]), *choices(expr[3])]
     return [expr] if expr[0] in ("var", "text") else []

@@ -27,6 +27,7 @@ class Storage:
         self.written: dict[str, str] = {}  # Variable: "<address>/<output>" of the pod that writes it.
         self.chosen: dict[str, list[Expr]] = {}  # Variable: what Argo may pass on as its value.
         self.gathered: dict[str, list[str]] = {}  # List variable: the variables of its items.
+        self.earlier: dict[str, dict[str, None]] = {}  # Variable: keys of an earlier run, less their indices.
         self.spread: dict[str, int] = {}  # List variable: the `batch` of a map that reads it.
         self.inline: dict[str, int] = {}  # Variables that Argo reads, and the bytes that they must be given.
 
@@ -59,6 +60,7 @@ class Storage:
                 *([self.written[name]] if name in self.written else ()),
                 *(it for some in inner for it in some or ()),
             ]
+            found += self.earlier.get(name, ())
         return list(dict.fromkeys(found))
 
     def keys_at_most(self, expr: Expr) -> int:
@@ -77,7 +79,7 @@ class Storage:
             return 0
         counts = [1]
         for kind, name, *_ in self.behind(leaf[1]):
-            counts.append(name.count(MARK) if kind == "text" else 1 + (name in self.spread))
+            counts.append(name.count(MARK) if kind == "text" else 1 + (name in self.spread or name in self.earlier))
             counts += [len(self.places(name) or ())] if name in self.gathered else []
         return max(counts)
 

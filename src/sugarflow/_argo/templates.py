@@ -27,7 +27,7 @@ class Templates:
         if template in self.found:
             return template.name or "\0"  # A loop's DAG calls itself before it has a name.
         self.found[template] = None
-        body = template.template() if isinstance(template, Leaf) else self._dag(template)
+        body = self._dag(template) if isinstance(template, Dag) else template.template()
         inner = [self.depths[it] for it in _called(template) if it is not template] if isinstance(template, Dag) else []
         self.depths[template] = 1 + max(inner, default=0) + getattr(template, "recursions", 0)
         content = json.dumps({**body, "name": ""})
@@ -37,13 +37,15 @@ class Templates:
             self.found[template] = {**body, "name": self.by_content[content]}
         template.name = self.by_content[content]
         for task in body.get("dag", {}).get("tasks", ()):
-            task["template"] = template.name if task["template"] == "\0" else task["template"]
+            task.update({"template": template.name} if task.get("template") == "\0" else {})
         return template.name
 
     def call(self, call: Mapping[str, Any]) -> dict[str, Any]:
         """A task or a hook."""
-        made = {**call, "template": self.name(call["template"])}
+        made = {**call, "template": call["template"] and self.name(call["template"])}
         made["arguments"] = {"parameters": [{"name": name, "value": text} for name, text in call["arguments"].items()]}
+        made["arguments"].update({"artifacts": files} if (files := made.pop("artifacts", None)) else {})
+        made = {key: part for key, part in made.items() if part is not None}
         made.update(
             {"hooks": {name: self.call(hook) for name, hook in call["hooks"].items()}} if "hooks" in call else {}
         )
@@ -61,4 +63,4 @@ class Templates:
 
 
 def _called(dag: Dag) -> Iterator[Leaf | Dag]:
-    return (task["template"] for task in dag.tasks.values())
+    return (task["template"] for task in dag.tasks.values() if task["template"])

@@ -17,6 +17,7 @@ from .._runtime.wire import ALWAYS_INLINE, cost, to_text
 _EXACT = 2**53
 _SMALL = 10**9
 _NOT_PLAIN = r'\{"@|\\ud|(^|[^.\d])\d{10}'
+_ESCAPED = r'\{"@|\\u'
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
@@ -58,6 +59,10 @@ class Translation:
             return self.source(expr[1])
         if kind in ("lit", "text"):
             return quoted(to_text(expr[1]) if kind == "lit" else expr[1])
+        if kind == "inert":
+            text = self.text(expr[1])
+            self.guards[f"!({text} matches {quoted(_ESCAPED)})"] = None
+            return text
         if kind == "fail":
             self.guards["false"] = None
             return "''"

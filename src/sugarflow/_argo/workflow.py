@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,12 +11,15 @@ from .._ops.settings import merged
 from .._runtime.blobs import Blobs
 from .._runtime.data import Data, describe
 from .._runtime.plan import Expr, Plan
+from .._runtime.protocol import ENDING
+from .._runtime.shim import ON_DEMAND
 from .._runtime.wire import parameter_names, to_text
 from . import plain, runtime
 from .compile import Compiler
 from .dag import Dag, Source
-from .leaf import ENDING, Leaves
+from .leaf import Leaves, Shared
 from .nesting import MAX_TASKS, pods_at_least, reshaped
+from .options import Options
 from .pod_settings import locks, run_volume
 from .prepare import Preparation, TooWide
 from .steps import Pod, walk
@@ -25,6 +29,7 @@ from .translate import quoted
 from .uploads import Uploads
 
 ENTRY = "main"
+_MAX_COPIES = 320 << 10  # Of the runtime. A run keeps its templates twice, in 1 MiB.
 _MAX_TEMPLATES, _MAX_DEPTH = 200, 100
 _FAILURES = (
     "toBase64(toJson(take(filter(fromJSON(fromJSON(workflow.failures)) ?? [], "
@@ -43,11 +48,10 @@ class Compiled(NamedTuple):
     pods: int
 
 
-def compile_plan(plan: Plan, blobs: Blobs, *, lines: bool = False) -> Compiled:
-    """With `lines`, tracebacks get the user's files and lines, and so any edit changes every op below it."""
+def compile_plan(plan: Plan, blobs: Blobs, options: Options) -> Compiled:
     for flatten, generic in ((False, False), (True, False), (True, True)):
         try:
-            compiled = _compiled(plan, Uploads(blobs), lines=lines, flatten=flatten, generic=generic)
+            compiled = _compiled(plan, Uploads(blobs), options, flatten=flatten, generic=generic)
         except TooWide as error:
             raise DoesNotFit(
                 f"The map {error} is given over 100 separate values. Gather them with an op first."
@@ -60,15 +64,15 @@ def compile_plan(plan: Plan, blobs: Blobs, *, lines: bool = False) -> Compiled:
     )
 
 
-def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, generic: bool) -> Compiled:
-    prepared = Preparation(plan, uploads)
+def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, generic: bool) -> Compiled:
+    prepared = Preparation(plan, uploads, options.resumed)
     storage, settings = prepared.storage, plan["settings"]
     ending = [prepared.on_exit] if prepared.on_exit else []
     budgets = storage.budgets([*prepared.steps, *ending])
-    compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, lines=lines, generic=generic))
+    compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, options, generic))
     names = parameter_names(plan["inputs"])
     # Argo's linter refuses a Workflow whose entry has an input with no value, unless that has another name.
-    own = {name: it if name in plan["defaults"] else f"sf-given-{it}" for name, it in names.items()}
+    own = {name: it if name in plan["defaults"] or options.callable else f"sf-given-{it}" for name, it in names.items()}
     entry = _entry(plan, prepared, "inputs", own)
     entry.inputs = {
         it: None if it == names[name] else {"value": f"{{{{workflow.parameters.{names[name]}}}}}"}
@@ -88,9 +92,10 @@ def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, gener
     handler = [{"name": "on-exit", "steps": [[templates.call(on_exit)]]}] if on_exit else []
     input_budgets = {name: (budgets.get(it, 512), storage.spread.get(it)) for name, it in plan["inputs"].items()}
     pods = [step for step in walk([*prepared.steps, *ending]) if isinstance(step, Pod)]
+    parameters = _parameters(plan, uploads, input_budgets)
     spec = {
         "entrypoint": ENTRY,
-        **({"arguments": {"parameters": _parameters(plan, uploads, input_budgets)}} if names else {}),
+        **({"arguments": {"parameters": parameters}} if names else {}),
         **({"onExit": "on-exit"} if handler else {}),
         **_run_settings(settings, pods),
         "templates": [*templates.finished(), *handler],
@@ -100,7 +105,8 @@ def _compiled(plan: Plan, uploads: Uploads, *, lines: bool, flatten: bool, gener
         raise DoesNotFit(
             'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
         )
-    spec["podSpecPatch"] = runtime.pod_patch(_modules(prepared, pods))
+    if not (options.callable and _make_callable(spec, parameters, _modules(prepared, pods, options))):
+        spec["podSpecPatch"] = runtime.pod_patch(_modules(prepared, pods, options))
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
 
 
@@ -204,16 +210,43 @@ def _run_settings(settings: Mapping[str, Any], pods: list[Pod]) -> dict[str, Any
     }
 
 
-def _modules(prepared: Preparation, pods: list[Pod]) -> list[str]:
-    shapes = [shape for op in prepared.plan["ops"].values() for shape in (op["result"], *op["inputs"].values())]
-    files = any(kinds_in(shape) & {"Path", "Any", "object"} for shape in shapes)
-    groups = any(pod.nodes is not None or pod.over or "timeout" in pod.settings for pod in pods)
-    return [
-        *runtime.ALWAYS,
-        *runtime.FOR_FILES * files,
-        *runtime.FOR_GROUPS * groups,
-        *runtime.FOR_ON_EXIT * bool(prepared.on_exit),
-    ]
+def _modules(prepared: Preparation, pods: list[Pod], options: Options) -> list[str]:
+    """The parts of the runtime that are imported only when they are needed."""
+    ops = prepared.plan["ops"].values()
+    kinds = {kind for op in ops for shape in (op["result"], *op["inputs"].values()) for kind in kinds_in(shape)}
+    code = "".join(
+        f"{op['target']} {text}" for op in ops for pieces in [[(0, "")], *op["code"].values()] for _, text in pieces
+    )
+    settings = {name for pod in pods for name, value in pod.settings.items() if value}
+    groups = any(pod.nodes is not None or pod.over for pod in pods) or "timeout" in settings
+    wanted = {
+        "files": kinds & {"Path", "Any", "object"},
+        "objects": kinds & {"object", "field"},
+        "group": groups,
+        "worker": groups,
+        "ending": prepared.on_exit,
+        "packages": "requirements" in settings,
+        "reuse": "cache" in settings or options.resumed,
+        "commands": "command_image" in settings,
+        "executor": any("executor" in op for op in ops),
+        "handover": "native" in settings,
+        "remote": "['remote', " in repr([prepared.plan["nodes"], prepared.plan["outputs"]]),
+    }
+    mentioned = [module for name, module in ON_DEMAND.items() if name in code and re.search(rf"\b{name}\b", code)]
+    named = re.findall(r"sugarflow\._runtime\.(\w+)", code + repr([op["inputs"] for op in ops]))
+    return [*(module for module, needed in wanted.items() if needed), *mentioned, *named]
+
+
+def _make_callable(spec: dict[str, Any], parameters: list[dict[str, Any]], modules: list[str]) -> bool:
+    """A template that is called by `templateRef` gets nothing from its spec, so each needs the runtime and defaults."""
+    scripts, packed = [it["script"] for it in spec["templates"] if "script" in it], Shared(runtime.compressed(modules))
+    if len(packed) * len(scripts) > _MAX_COPIES:
+        return False
+    for script in scripts:
+        script["env"].append({"name": "SUGARFLOW_START", "value": packed})
+    for given, parameter in zip(spec["templates"][0].get("inputs", {}).get("parameters", ()), parameters, strict=True):
+        given.update({"default": parameter["value"]} if "value" in parameter else {})
+    return True
 
 
 def _check_shape(templates: Templates, entry: Dag) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -11,7 +13,7 @@ import click
 
 from .._errors import SugarflowError
 from .._run import Run
-from .._workflow import Workflow
+from .._runtime.data import Shape
 
 Command = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
@@ -59,19 +61,41 @@ def cluster_options(command: Command) -> Command:
     return with_cluster
 
 
-def inputs_for(workflow: Workflow, pairs: Sequence[str], file: str | None) -> dict[str, Any]:
-    graph = workflow._graph()
+def inputs_for(
+    shapes: Mapping[str, Shape], required: Sequence[str], pairs: Sequence[str], file: str | None
+) -> dict[str, Any]:
     given: dict[str, Any] = {}
     if pairs or file:
-        from .inputs import read_inputs
+        from .._inputs import read_inputs
 
-        given = read_inputs(pairs, file, {name: ref._shape for name, ref in graph.inputs.items()})
-    if lacking := [name for name in graph.inputs if name not in given and name not in graph.defaults]:
-        workflow.validate()
-        raise SugarflowError(
-            f"The workflow {workflow.name!r} needs more inputs. Add {' '.join(f'-p {name}=...' for name in lacking)}"
-        )
+        given = read_inputs(pairs, file, shapes)
+    if lacking := [name for name in required if name not in given]:
+        raise SugarflowError(f"The workflow needs more inputs. Add {' '.join(f'-p {name}=...' for name in lacking)}")
     return given
+
+
+@contextmanager
+def transfers_shown() -> Iterator[None]:
+    """Show uploads and downloads that take over a second: as a bar on a terminal, and else as a line now and then."""
+    from .._cluster.transfers import Transfers
+
+    last = time.monotonic() + 1
+    drawn = False
+
+    def show(verb: str, done: int, total: int) -> None:
+        nonlocal last, drawn
+        if time.monotonic() > last:
+            last, drawn = time.monotonic() + (0.1 if sys.stderr.isatty() else 5), sys.stderr.isatty()
+            bar = f" {'━' * (20 * done // total):┄<20}" if total and drawn else ""
+            text = f"{verb}{bar} {done / 1e6:,.0f}{f' of {total / 1e6:,.0f}' * bool(total)} MB"
+            print(f"\r{text}\x1b[K" if drawn else text, end="" if drawn else "\n", file=sys.stderr)
+
+    Transfers.listener = show
+    try:
+        yield
+    finally:
+        Transfers.listener = None
+        sys.stderr.write("\r\x1b[K" * drawn)
 
 
 def follow(run: Run[Any]) -> None:
@@ -79,9 +103,18 @@ def follow(run: Run[Any]) -> None:
     from .progress import Progress
 
     backend: Any = run._backend
+    due = 0.0
+
+    def refresh() -> None:
+        """A large run is read less often, so that reading it never takes most of the time."""
+        nonlocal due
+        if (start := time.monotonic()) > due:
+            progress.replace(backend.records(detail=False))
+            due = time.monotonic() + 10 * (time.monotonic() - start)
+
     with Progress(run.name) as progress:
         backend.warn = progress.say
-        backend.wait(None, lambda: progress.replace(backend.records(detail=False)))
+        backend.wait(None, refresh)
         progress.replace(backend.records(detail=False))
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -29,6 +31,44 @@ def one_workflow(target: str) -> Workflow:
             f"{target} has several workflows. Name one: {', '.join(f'{target}:{name}' for name in found)}"
         )
     return next(iter(found.values()))
+
+
+def module_of(workflow: Workflow) -> str:
+    return import_root(workflow._place.file)[1]
+
+
+def workflows_in(targets: Sequence[str]) -> list[Workflow]:
+    """Those of files, modules and folders. Two may not have the same name."""
+    found: dict[str, Workflow] = {}
+    for target in targets:
+        files = _files_in(target) if os.path.isdir(target) else []
+        some = (
+            [it for file in files for it in workflows(file, every=True).values()]
+            if files or os.path.isdir(target)
+            else list(workflows(target).values())
+        )
+        if not some:
+            raise SugarflowError(f"No Python file in {target} defines a workflow at its top level.")
+        for workflow in some:
+            if (other := found.setdefault(workflow.name, workflow))._template.source is not workflow._template.source:
+                places = " and ".join(f"{os.path.relpath(it._place.file)}:{it._place.line}" for it in (other, workflow))
+                raise SugarflowError(f"Two workflows are named {workflow.name!r}, at {places}. Give one another name=.")
+    return list(found.values())
+
+
+def _files_in(top: str) -> list[str]:
+    """Only files that mention a workflow are imported, and no tests."""
+    found = []
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(
+            it
+            for it in folders
+            if it[0] != "." and it != "tests" and not os.path.exists(os.path.join(folder, it, "pyvenv.cfg"))
+        )
+        for name in sorted(it for it in names if it.endswith(".py") and not it.startswith((".", "test_"))):
+            with open(os.path.join(folder, name), "rb") as file:
+                found += [file.name] * bool(re.search(rb"@(\w+\.)?workflow\b|\b[Ww]orkflow\(", file.read()))
+    return found
 
 
 def workflows(target: str, *, every: bool = False) -> dict[str, Workflow]:

@@ -13,9 +13,10 @@ from .._run import RunFailed
 
 # Each module is imported only for its own commands, to keep the start quick.
 _COMMANDS = {
-    **dict.fromkeys(("run", "validate", "render", "submit"), "workflows"),
-    "graph": "graph",
-    **dict.fromkeys(("list", "status", "logs", "outputs", "stop"), "runs"),
+    **dict.fromkeys(("run", "validate", "submit", "resume"), "workflows"),
+    **dict.fromkeys(("render", "deploy"), "gitops"),
+    **dict.fromkeys(("list", "status", "logs", "outputs", "stop", "approve", "clean"), "runs"),
+    **{name: name for name in ("graph", "doctor")},
 }
 
 
@@ -71,7 +72,7 @@ def main() -> None:
 
 
 def _print_users_error(error: Exception) -> bool:
-    """Show an error in the user's own code with their frames alone. One in sugarflow's is a fault, and is shown whole."""
+    """Show an error in the user's code with their frames alone. One in sugarflow's is shown whole."""
     import traceback
 
     report = traceback.TracebackException.from_exception(error)

@@ -34,7 +34,7 @@ class Row:
         self.counts: Counter[str] = Counter()
         self.open: dict[str, tuple[str, int]] = {}  # The steps that may still change.
         self.started, self.finished, self.retries = float("inf"), 0.0, 0
-        self.fault = ""
+        self.fault, self.reused = "", 0
 
     def add(self, record: Record) -> None:
         before, share = self.open.pop(record["step"], ("", 0))
@@ -44,6 +44,7 @@ class Row:
         if status not in ("Succeeded", "Skipped"):
             self.open[record["step"]] = status, record.get("share", 1)
         self.retries += before == "Failed"
+        self.reused += "reused" in record
         self.started = min(self.started, record.get("started", self.started))
         self.finished = max(self.finished, record.get("finished", 0))
         if "error" in record:
@@ -65,6 +66,7 @@ class Row:
         if status not in ("Pending", "Skipped") and self.started < float("inf"):
             parts.append(duration(max((time.time() if status == "Running" else self.finished) - self.started, 0)))
         parts += [f"{self.retries} {'retry' if self.retries == 1 else 'retries'}"] * bool(self.retries)
+        parts += [f"{self.reused} reused" if "*" in self.pattern else "reused"] * bool(self.reused)
         return ", ".join([*parts, *[self.fault] * bool(self.counts["Failed"])])
 
 
@@ -72,13 +74,15 @@ class Rows:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.rows: dict[str, Row] = {}
         self.totals: Counter[str] = Counter()
+        self.sizes: dict[str, int] = {}  # Several pods may report the same map.
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> None:
         pattern = _INDEX.sub("*", record["step"])
         if "items" in record:
-            self.totals[pattern + "/*"] += record["items"]
+            self.totals[pattern + "/*"] += record["items"] - self.sizes.get(record["step"], 0)
+            self.sizes[record["step"]] = record["items"]
         else:
             (self.rows.get(pattern) or self.rows.setdefault(pattern, Row(pattern))).add(record)
 
@@ -130,7 +134,8 @@ def plain_line(name: str, status: str, details: str) -> str:
 class Progress:
     """Use it as a context manager. Give it each record, or all of them again with `replace`."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, paused: threading.Event | None = None) -> None:
+        self.paused = paused or threading.Event()
         self.title, self.rows = title, Rows()
         self.lock, self.ended = threading.RLock(), threading.Event()
         self.live: Any = None
@@ -167,6 +172,8 @@ class Progress:
 
     def _refresh(self) -> None:
         while not self.ended.wait(_DRAW_AFTER):
+            if self.paused.is_set():
+                continue
             if not sys.stderr.isatty() and not self.live:
                 self._print_changes(last=False)
                 continue

@@ -135,3 +135,39 @@ def stop(name: str, cluster: Cluster | None) -> None:
     state = run.status
     run.stop()
     say(f"Stopping {name}." if state in ("Pending", "Running") else f"{name} has already ended: {state}.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("step", required=False)
+@click.option("--value", help="The answer, read by its declared type. For yes or no, the default is yes.")
+@cluster_options
+def approve(name: str, step: str | None, value: str | None, cluster: Cluster | None) -> None:
+    """Answer the approval that a run waits for."""
+    from .._inputs import read_option
+
+    run = attach(name, cluster=cluster)
+    question = run._question(step)
+    if value is None and question.shape != ["bool"]:
+        raise SugarflowError(question.advice(name))
+    run.approve(True if value is None else read_option("--value", value, question.shape), step=question.step)
+    say(f"Answered {question.step}.")
+
+
+@click.command()
+@click.option("--older-than", default="7d", show_default=True, metavar="DURATION", help="Such as 12h, or 0s for all.")
+@click.option("--cache", is_flag=True, help="Empty the local cache too.")
+@json_option
+def clean(older_than: str, cache: bool, as_json: bool) -> None:
+    """Remove old local runs and downloads, and the files that only they used."""
+    from .._local.cleaning import clean as remove
+    from .._ops.formats import seconds
+
+    try:
+        age = seconds(older_than)
+    except ValueError:
+        raise click.UsageError(f"--older-than {older_than} is not a duration, such as 7d or 12h.") from None
+    runs, size = remove(age, cache=cache)
+    print_json({"runs": runs, "bytes": size}) if as_json else print(
+        f"Removed {runs} runs, and freed {size / 1e6:,.1f} MB."
+    )

@@ -7,7 +7,10 @@ import json
 import zlib
 from typing import Any
 
-OUTLINE = "sugarflow/outline"
+from .._runtime.records import Record
+
+OUTLINE, SOURCE, ORIGIN, RESUMED = (f"sugarflow/{name}" for name in ("outline", "source", "origin", "resumed"))
+REUSED = "sf-reused"
 
 
 def packed(data: Any) -> str:
@@ -16,3 +19,8 @@ def packed(data: Any) -> str:
 
 def unpacked(text: str) -> Any:
     return json.loads(zlib.decompress(base64.b64decode(text)))
+
+
+def holder_of(reused: list[Record]) -> dict[str, Any]:
+    """A template that nothing calls. The records may be too large for an annotation of the run itself."""
+    return {"name": REUSED, "suspend": {}, "metadata": {"annotations": {"records": packed(reused)}}}

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import builtins
-import gzip
-import json
 import os
 import secrets
 import time
@@ -15,7 +12,7 @@ from contextlib import suppress
 from sugarflow._cluster import pods
 from sugarflow._cluster.settings import Cluster
 from sugarflow._cluster.transport import Json, Outage, Refused, Transport, Unavailable
-from sugarflow._cluster.ways import ArgoServer, Kubernetes, Way
+from sugarflow._cluster.ways import ArgoServer, Kubernetes, Way, expanded_nodes
 from sugarflow._errors import ClusterError
 
 HEARTBEAT_SECONDS = 5
@@ -179,14 +176,11 @@ def _has_finished(workflow: Json) -> bool:
 
 def _expanded(workflow: Json) -> Json:
     status = workflow["status"] = workflow.get("status") or {}
-    packed = base64.b64decode(status.pop("compressedNodes", ""))
-    if packed.startswith(b"\x1f\x8b"):
-        status["nodes"] = json.loads(gzip.decompress(packed))
-    elif not status.get("nodes") and (packed or status.get("offloadNodeStatusVersion")):
+    status["nodes"], packed = expanded_nodes(status), status.pop("compressedNodes", "")
+    if not status["nodes"] and (packed or status.get("offloadNodeStatusVersion")):
         form = "compressed with something other than gzip" if packed else "in Argo's database"
         raise ClusterError(
             f"The steps of {workflow['metadata']['name']} are {form}, so only Argo Server can read them. "
             "Set ARGO_SERVER or pass Cluster(server=...)."
         )
-    status["nodes"] = status.get("nodes") or {}
     return workflow

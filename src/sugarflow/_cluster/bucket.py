@@ -48,7 +48,7 @@ class Bucket:
             )
 
     def upload(self, prefix: str, files: Mapping[str, Path]) -> None:
-        transfers = Transfers()
+        transfers = Transfers("Uploading", sum(path.stat().st_size for path in files.values() if path.exists()))
 
         def put(relative: str) -> None:
             key, path = f"{prefix.rstrip('/')}/{relative}", files[relative]
@@ -58,6 +58,7 @@ class Bucket:
                     return
                 if size <= MIN_PART_BYTES:
                     self._store.put(key, path, use_multipart=False)
+                    transfers.advance(size)
                     return
                 part = max(MIN_PART_BYTES, size // MAX_PARTS + 1)
                 with self._large_uploads:
@@ -66,8 +67,7 @@ class Bucket:
 
         transfers.run(put, files)
 
-    def download(self, prefix: str, folder: Path) -> None:
-        transfers = Transfers()
+    def download(self, prefix: str, folder: Path, only: tuple[str, ...] = ("",)) -> list[str]:
         prefix = prefix.strip("/") + "/"
 
         def get(key: str) -> None:
@@ -78,7 +78,11 @@ class Bucket:
             sizes = {entry["path"]: entry["size"] for page in self._store.list(prefix) for entry in page}
         # Some stores list a folder as an empty object.
         folders = {key.rpartition("/")[0] for key in sizes}
-        transfers.run(get, [key for key in sizes if key.startswith(prefix) and (sizes[key] or key not in folders)])
+        keys = [key for key in sizes if key.startswith(prefix) and (sizes[key] or key not in folders)]
+        wanted = [key for key in keys if key.endswith(only)]
+        transfers = Transfers("Downloading", sum(sizes[key] for key in wanted))
+        transfers.run(get, wanted)
+        return keys
 
     def _size(self, key: str) -> int | None:
         try:

@@ -9,10 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from .._argo.compile import COUNT
-from .._argo.leaf import INDEX, STEP
-from .._runtime.outbox import RECORD
 from .._runtime.plan import UNSEEN, path_of, share
-from .._runtime.pod import FAILURE, OVER
+from .._runtime.protocol import FAILURE, INDEX, OVER, RECORD, STEP
 from .._runtime.records import Record, crash, stopped
 from .._runtime.wire import index_of
 
@@ -42,9 +40,17 @@ class Nodes:
         }
 
     def pods(self) -> list[Node]:
-        """In the order that they started in."""
-        pods = [node for node in self.nodes.values() if node["type"] == "Pod" and STEP in parameters(node, "inputs")]
+        """With approvals and existing templates, in the order that they started in."""
+        kinds = [node for node in self.nodes.values() if node["type"] in ("Pod", "Suspend") or self._is_existing(node)]
+        pods = [node for node in kinds if STEP in parameters(node, "inputs")]
         return sorted(pods, key=lambda node: (node.get("startedAt") or "~", node["name"]))
+
+    def _is_existing(self, node: Node) -> bool:
+        tasks = self.templates.get(node.get("templateName", ""), {}).get("dag", {}).get("tasks", ())
+        return node["type"] == "DAG" and len(tasks) < 50 and any("templateRef" in task for task in tasks)
+
+    def only_missed_the_cache(self, node: Node) -> bool:
+        return str(node.get("message", "")).endswith(": not in the cache")
 
     def is_group(self, node: Node) -> bool:
         return '"nodes":' in self._spec(node)[:100_000] or self._spec(node).startswith('{"@stored"')
@@ -61,12 +67,17 @@ class Nodes:
         """The pod's own record, and the text of those of the steps inside it."""
         given, text = parameters(node, "inputs"), parameters(node, "outputs").get(RECORD, "null")
         phase = node.get("phase") or "Pending"
-        record: Record = {"step": path_of(given[STEP], index_of(given.get(INDEX, ""))), "attempt": self._attempt(node)}
+        record: Record = {
+            "step": path_of(given[STEP], index_of(given.get(INDEX, ""))),
+            "attempt": self._attempt(node) - ('"probe":true' in self._spec(node)),
+        }
         times = {"started": seconds(node.get("startedAt")), "finished": seconds(node.get("finishedAt"))}
         record.update({key: at for key, at in times.items() if at})  # type: ignore[typeddict-item]
         inner = "[]"
         if is_mapped(node):  # The pod may stand for several items.
-            count = int(parameters(self.nodes[node["boundaryID"]], "inputs")[COUNT])
+            owner = self.nodes[node["boundaryID"]]
+            owner = owner if COUNT in parameters(owner, "inputs") else self.nodes[owner["boundaryID"]]
+            count = int(parameters(owner, "inputs")[COUNT])
             start, stop = share(*map(int, given[INDEX].rpartition("/")[2].split("of")), count)  # type: ignore[call-arg]
             record.update({"step": path_of(given[STEP], (*index_of(given[INDEX])[:-1], start)), "share": stop - start})
         if text != "null":
@@ -74,8 +85,14 @@ class Nodes:
             record.update(own)
             inner = text[end + 1 : -1]
         if phase in ("Failed", "Error") and ("error" not in record or self._was_stopped(node)):
-            record["error"] = stopped() if self._was_stopped(node) else crash(_explained(node.get("message", "")))
-        if phase == "Succeeded" and inner == "[]":
+            inside = (
+                [it for it in self.nodes.values() if it.get("boundaryID") == node["id"]]
+                if node["type"] == "DAG"
+                else []
+            )
+            message = "; ".join(filter(None, (it.get("message") for it in (node, *inside) if it.get("phase") == phase)))
+            record["error"] = stopped() if self._was_stopped(node) else crash(_explained(message))
+        if phase == "Succeeded" and inner == "[]" and node["type"] != "Suspend":
             record["texts"] = self._texts(node)
         record["step"] = record["step"] or self.workflow["metadata"]["name"]
         record["status"] = "Failed" if phase == "Error" else phase
@@ -89,10 +106,7 @@ class Nodes:
             for name, text in parameters(node, "outputs").items()
             if name not in (RECORD, FAILURE)
         }
-        return {
-            name: f'=["get",["lit",[{text[:-1]}]],["lit",0]]' if is_mapped(node) else text
-            for name, text in texts.items()
-        }
+        return {name: text[:-1] if is_mapped(node) else text for name, text in texts.items()}
 
     def _was_stopped(self, node: Node) -> bool:
         return bool(re.search("workflow shutdown with strategy|Step exceeded its deadline", node.get("message", "")))
@@ -132,7 +146,8 @@ class Nodes:
                 given = parameters(boundary, "inputs")
                 tasks = self.templates.get(boundary.get("templateName", ""), {}).get("dag", {}).get("tasks", ())
                 for task in (task for task in tasks if task["name"] == node["displayName"]):
-                    yield from ({"step": path, "status": "Skipped"} for path in self._paths(task, given))
+                    for path in self._paths(task, given):
+                        yield {"step": path, "status": "Skipped"}
 
     def _paths(self, task: dict[str, Any], outer: dict[str, str]) -> Iterator[str]:
         """The user's steps that a task stands for."""
@@ -157,6 +172,7 @@ class Nodes:
             "dag" in template
             and (unseen or given[STEP] == outer.get(STEP))
             and "continueOn" not in template["dag"]["tasks"][0]
+            and "-existing" not in task["template"]
         ):
             for inner in template["dag"]["tasks"]:
                 yield from self._paths(inner, given)

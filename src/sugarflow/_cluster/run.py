@@ -7,23 +7,25 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._argo.plain import output_text
+from .._argo.plain import as_typed, from_typed, output_text
 from .._errors import ClusterError
 from .._home import home
 from .._render import LABEL as LABEL
-from .._run import Lazy, Status, is_within
+from .._run import Lazy, Question, Status, is_within
 from .._runtime import wire
-from .._runtime.blobs import Blobs
-from .._runtime.data import Data
-from .._runtime.expressions import Evaluator, Variables
+from .._runtime.blobs import Blobs, MissingData
+from .._runtime.data import Data, digest
+from .._runtime.plan import Plan
+from .._runtime.protocol import ANSWER, PROMPT, SHAPE
 from .._runtime.records import Record
-from .annotations import OUTLINE, unpacked
+from .annotations import ORIGIN, OUTLINE, RESUMED, REUSED, SOURCE, unpacked
 from .api import Api
-from .nodes import Node, Nodes, is_mapped
+from .nodes import Node, Nodes, is_mapped, parameters, spec_of
 
 PHASES: dict[str, Status] = {"Running": "Running", "Succeeded": "Succeeded", "Failed": "Failed", "Error": "Failed"}
 
@@ -34,7 +36,9 @@ class ClusterRun:
         self.name: str = workflow["metadata"]["name"]
         top = os.path.join(home(create=False), "downloads", f"{self.name}-{workflow['metadata']['uid'][:8]}")
         self.blobs, self.folder = Blobs(os.path.join(top, "blobs")), os.path.join(top, "outputs")
-        self.fetched: set[str] = set()
+        self.listed: dict[tuple[str, tuple[str, ...]], list[str]] = {}  # What each fetch found under its key.
+        self.open: ExitStack | None = None
+        self.store: Any = None
         self.watching = False
         self.warn: Callable[[str], object] = lambda text: print(f"{self.name}: {text}", file=sys.stderr)
 
@@ -62,7 +66,11 @@ class ClusterRun:
         )
 
     def trouble(self) -> list[str]:
-        return [] if self._ended() else self.api.why_stuck(self.workflow)
+        return (
+            []
+            if self._ended()
+            else [*self.api.why_stuck(self.workflow), *(it.advice(self.name) for it in self.questions())]
+        )
 
     def wait(self, timeout: float | None, changed: Callable[[], object]) -> None:
         if self._ended():
@@ -87,18 +95,76 @@ class ClusterRun:
         finally:
             self.watching = False
 
+    def _noted(self, name: str) -> str:
+        return str(self.workflow["metadata"].get("annotations", {}).get(name, ""))
+
     def outline(self) -> Any:
-        packed = self.workflow["metadata"].get("annotations", {}).get(OUTLINE)
-        return packed and unpacked(packed)
+        return unpacked(self._noted(OUTLINE)) if self._noted(OUTLINE) else None
+
+    def source(self) -> str:
+        return self._noted(SOURCE)
+
+    def resumed(self) -> str:
+        return self._noted(RESUMED)
+
+    def origin(self) -> str:
+        return self._noted(ORIGIN) or str(self.workflow["metadata"]["uid"])
+
+    def input_texts(self) -> dict[str, str]:
+        declared = spec_of(self.workflow).get("arguments", {}).get("parameters", ())
+        given = {it["name"]: it["value"] for it in declared if "value" in it}
+        given.update(parameters(self.workflow["status"]["nodes"].get(self.name, {}), "inputs"))  # With tags filled in.
+        names = {
+            it["name"]: wire.from_text(f'"{it.get("description", it["name"])}"').partition(": ")[0] for it in declared
+        }
+        return {names[name]: text for name, text in given.items() if name in names}
+
+    def input_values(self, texts: dict[str, str], plan: Plan) -> dict[str, Data]:
+        with self.reading():
+            values = self.values_if_whole(
+                {name: from_typed(text, plan["shapes"][plan["inputs"][name]]) for name, text in texts.items()}
+            )
+        if values is None:
+            raise ClusterError(
+                f"The input files of {self.name} are no longer in the artifact store. Give the inputs again."
+            )
+        return values
+
+    def _waiting(self) -> dict[str, tuple[Question, str]]:
+        nodes, found = Nodes(self._current()), {}
+        for node in (node for node in nodes.pods() if node["type"] == "Suspend" and node.get("phase") == "Running"):
+            given, step = parameters(node, "inputs"), nodes.record(node)[0]["step"]
+            found[step] = (
+                Question(step, str(self.blobs.load(self._data(given[PROMPT]))), wire.from_text(given[SHAPE])),
+                node["id"],
+            )
+        return found
+
+    def questions(self) -> list[Question]:
+        return [question for question, _ in self._waiting().values()]
+
+    def answer(self, question: Question, data: Data) -> None:
+        self.api.way.supply(
+            self.name, self._waiting()[question.step][1], ANSWER, as_typed(wire.to_text(data), question.shape)
+        )
 
     def stop(self) -> None:
         self.api.stop(self.name)
 
-    def records(self, *, detail: bool = True) -> Iterator[Record]:
+    def records(self, *, detail: bool = True) -> list[Record]:
         """Without `detail`, a pod whose records are in the store stands for all its steps, unless it failed."""
+        with self.reading():
+            return list(self._records(detail))
+
+    def _records(self, detail: bool) -> Iterator[Record]:
         nodes, seen = Nodes(self._current()), set()
         yield from nodes.maps()
-        for node in nodes.pods():
+        for record in (
+            unpacked(holder["metadata"]["annotations"]["records"]) if (holder := nodes.templates.get(REUSED)) else ()
+        ):
+            seen.add(record["step"])
+            yield record
+        for node in (node for node in nodes.pods() if not nodes.only_missed_the_cache(node)):
             record, text = nodes.record(node)
             inner = self._inner_records(text) if detail or "error" in record or wire.MARK not in text else []
             for step in inner:
@@ -127,18 +193,50 @@ class ClusterRun:
             found[name] = partial(self._data, output_text(output["value"]) if annotation == "str" else output["value"])
         return found
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Keep the way to the store open, once it is needed, for all the reads inside."""
+        if self.open:
+            yield
+            return
+        with ExitStack() as self.open:
+            try:
+                yield
+            finally:
+                self.open = self.store = None
+
+    def _fetch(self, text: str, only: tuple[str, ...]) -> list[str]:
+        """Gives all that the store has under the keys that a parameter names."""
+        keys = dict.fromkeys(wire.keys_in(text))
+        with self.reading():
+            for key in (key for key in keys if (key, only) not in self.listed):
+                from .store import open_store
+
+                assert self.open
+                home()
+                self.store = self.store or self.open.enter_context(open_store(self.api, self.workflow))
+                folder = os.path.join(self.blobs.root, digest(key)[:8])
+                self.listed[key, only] = self.store.download(key, Path(folder), only)
+                self.blobs.add_tree(folder)
+        return [name for key in keys for name in self.listed[key, only]]
+
     def _data(self, text: str) -> Data:
         """The value of a parameter, with what it names fetched."""
-        if keys := [key for key in dict.fromkeys(wire.keys_in(text)) if key not in self.fetched]:
-            from .store import open_store
+        self._fetch(text, ("",))
+        return wire.value_of(text, self.blobs)
 
-            home()
-            with open_store(self.api, self.workflow) as store:
-                for key in keys:
-                    store.download(key, Path(self.blobs.root))
-            self.blobs.add_tree(self.blobs.root)
-            self.fetched.update(keys)
-        return Evaluator(self.blobs).evaluate(wire.expression_of(text), Variables())
+    def values_if_whole(self, texts: dict[str, str]) -> dict[str, Data] | None:
+        """The values, without fetching their files. None if some of those are gone."""
+        there = {
+            name.split("/")[-2]
+            for text in texts.values()
+            for name in self._fetch(text, ("/value.json", "/items.jsonl"))
+        }
+        try:
+            values = {name: wire.value_of(text, self.blobs) for name, text in texts.items()}
+            return values if self.blobs.named_in(values) <= there else None
+        except MissingData:
+            return None
 
     def logs(self, step: str | None, follow: bool) -> Iterator[tuple[str, str]]:
         if follow:
@@ -154,7 +252,7 @@ class ClusterRun:
         nodes = Nodes(workflow)
         path = nodes.record(node)[0]["step"]
         several = nodes.is_group(node) or is_mapped(node)
-        if several or is_within(path, step):
+        if node["type"] == "Pod" and (several or is_within(path, step)):
             for line in self.api.logs(workflow, node["id"], follow=follow):
                 named = re.match(r"\[([^\s\]]+)\] ", line) if several else None
                 if is_within(named[1] if named else path, step):

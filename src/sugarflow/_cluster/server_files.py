@@ -42,7 +42,7 @@ class ServerFiles:
         if files:
             raise StoreForbidden(NO_UPLOAD)
 
-    def download(self, prefix: str, folder: Path) -> None:
+    def download(self, prefix: str, folder: Path, only: tuple[str, ...] = ("",)) -> list[str]:
         prefix = prefix.strip("/") + "/"
         # Each folder still to be listed, and each file, by its relative key, with its path on the server.
         folders: dict[str, str] = {}
@@ -63,12 +63,13 @@ class ServerFiles:
             folders.clear()
             Transfers().run(visit, level)
 
-        transfers = Transfers()
+        transfers = Transfers("Downloading")
 
         def get(key: str) -> None:
             self._patiently(lambda: transfers.save(folder, key, lambda: self._chunks(files[key])))
 
-        transfers.run(get, files)
+        transfers.run(get, [key for key in files if key.endswith(only)])
+        return list(files)
 
     def _names(self, path: str) -> list[str]:
         try:

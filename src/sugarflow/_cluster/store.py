@@ -25,8 +25,11 @@ class Files(Protocol):
     def upload(self, prefix: str, files: Mapping[str, Path]) -> None:
         """Put each file at `prefix/key`, unless an object of its size is there."""
 
-    def download(self, prefix: str, folder: Path) -> None:
-        """Fetch what is under `prefix/` and not yet in `folder`. Each file appears whole or not at all."""
+    def download(self, prefix: str, folder: Path, only: tuple[str, ...] = ("",)) -> list[str]:
+        """Fetch what is under `prefix/`, ends with one of `only` and is not yet in `folder`. Gives every key there.
+
+        Each file appears whole or not at all.
+        """
 
 
 @contextmanager

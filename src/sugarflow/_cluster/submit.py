@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._argo.options import Options
 from .._argo.uploads import Uploads
 from .._argo.workflow import Compiled, input_text
 from .._errors import ClusterError, WorkflowError
@@ -13,11 +15,13 @@ from .._pictures.outline import outline_of
 from .._planning import Checked
 from .._render import compiled, manifest_of, temporary_blobs
 from .._run import Run
-from .._runtime.data import Data
-from .._runtime.plan import Plan
+from .._runtime.blobs import Blobs
+from .._runtime.data import Data, Shape
 from .._runtime.wire import MAX_INLINE, parameter_names
-from .annotations import OUTLINE, packed
+from .._starting import Reusing
+from . import annotations
 from .api import Api, connect
+from .repository import NoStore, StoreForbidden
 from .run import ClusterRun
 from .settings import Cluster
 
@@ -25,52 +29,77 @@ _MAX_OBJECT = 1 << 20
 _PER_POD = 380  # What a step adds to the compressed status.
 
 
-def submit(checked: Checked, cluster: Cluster | None) -> Run[Any]:
+def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reusing) -> Run[Any]:
+    api = connect(cluster) if reusing.resume else None
+    earlier = ClusterRun(api, api.get(str(reusing.resume))) if api else None
+    inherited = earlier.input_texts() if earlier else {}
+    checked = check(inherited=list(inherited))
     with temporary_blobs() as blobs:
         plan, inputs = checked.plan(blobs)
-        result = compiled(checked, plan, blobs, lines=True)
-        size = len(json.dumps(result.spec, separators=(",", ":"))) + _PER_POD * result.pods
-        if size > _MAX_OBJECT:
-            message = (
-                f"With its {result.pods} steps the run would come to about {size >> 10} KiB, and Argo keeps at most "
-                f"{_MAX_OBJECT >> 10}. Use .map() for repeated calls, or fuse=True for groups of short steps."
-            )
-            raise WorkflowError([checked.place.problem(message)], checked.name)
-        api = connect(cluster)
-        values = _upload(api, plan, inputs, result)
+        inherited = {name: text for name, text in inherited.items() if name in plan["inputs"] and name not in inputs}
+        notes = {annotations.OUTLINE: annotations.packed(outline_of(plan)), annotations.SOURCE: plan["source"]}
+        options, reused = Options(lines=True, use_cache=reusing.cache), []
+        if earlier:
+            from .resume import resumed_from
+
+            earlier.blobs.add_tree(blobs.root)
+            given = {**plan["defaults"], **earlier.input_values(inherited, plan), **inputs}
+            resumed, reused = resumed_from(earlier, plan, given, reusing)
+            options = options._replace(resumed=resumed)
+            notes.update({annotations.ORIGIN: resumed.origin, annotations.RESUMED: earlier.name})
+        result = compiled(checked, plan, blobs, options)
+        result.spec["templates"] += [annotations.holder_of(reused)] * bool(reused)
+        _check_size(checked, result)
+        api = api or connect(cluster)
+        shapes = {name: plan["shapes"][variable] for name, variable in plan["inputs"].items()}
+        texts = {**inherited, **upload(api, blobs, result.uploads.files, inputs, shapes, result.input_budgets)}
+    values = {parameter: texts[name] for name, parameter in parameter_names(shapes).items() if name in texts}
     for parameter in result.spec.get("arguments", {}).get("parameters", ()):
         parameter.update({"value": values[parameter["name"]]} if parameter["name"] in values else {})
     manifest = manifest_of(plan, result.spec)
-    manifest["metadata"]["annotations"] = {**plan["settings"].get("annotations", {}), OUTLINE: packed(outline_of(plan))}
-    created = api.create(manifest)
-    return Run(ClusterRun(api, created), plan["output_shapes"], plan["result"])
+    manifest["metadata"]["annotations"] = {**plan["settings"].get("annotations", {}), **notes}
+    return Run(ClusterRun(api, api.create(manifest)), plan["output_shapes"], plan["result"])
 
 
-def _upload(api: Api, plan: Plan, inputs: dict[str, Data], result: Compiled) -> dict[str, str]:
-    """Upload what the run needs, and give the text of each input."""
+def _check_size(checked: Checked, result: Compiled) -> None:
+    size = len(json.dumps(result.spec, separators=(",", ":"))) + _PER_POD * result.pods
+    if size > _MAX_OBJECT:
+        message = (
+            f"With its {result.pods} steps the run would come to about {size >> 10} KiB, and Argo keeps at most "
+            f"{_MAX_OBJECT >> 10}. Use .map() for repeated calls, or fuse=True for groups of short steps."
+        )
+        raise WorkflowError([checked.place.problem(message)], checked.name)
 
-    def texts_with(roomy: bool) -> tuple[dict[str, str], Uploads]:
-        uploads, names, texts = Uploads(result.uploads.blobs), parameter_names(plan["inputs"]), {}
-        uploads.files.update(result.uploads.files)
+
+def upload(
+    api: Api,
+    blobs: Blobs,
+    needed: Mapping[str, dict[str, str]],
+    inputs: Mapping[str, Data],
+    shapes: Mapping[str, Shape],
+    budgets: Mapping[str, tuple[int, int | None]],
+) -> dict[str, str]:
+    """Upload what the manifest needs and what the inputs hold. Gives the text of each input."""
+
+    def packed(*, roomy: bool) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+        uploads, texts = Uploads(blobs), {}
         for name, data in inputs.items():
-            budget, batch = result.input_budgets[name]
-            texts[names[name]] = input_text(
-                data, plan["shapes"][plan["inputs"][name]], uploads, MAX_INLINE if roomy else budget, batch
-            )
-        return texts, uploads
+            budget, batch = budgets[name]
+            texts[name] = input_text(data, shapes[name], uploads, MAX_INLINE if roomy else budget, batch)
+        return texts, {**needed, **uploads.files}
 
-    texts, uploads = texts_with(roomy=False)
-    if not uploads.files:
+    texts, files = packed(roomy=False)
+    if not files:
         return texts
-    from .store import NoStore, StoreForbidden, open_store
+    from .store import open_store
 
     try:
         with open_store(api) as store:
-            for key, files in uploads.files.items():
-                store.upload(key, {name: Path(path) for name, path in files.items()})
+            for key, some in files.items():
+                store.upload(key, {name: Path(path) for name, path in some.items()})
     except (NoStore, StoreForbidden) as error:
-        texts, uploads = texts_with(roomy=True)  # The values may fit without a store.
-        if uploads.files:
-            names = sorted({Path(path).name for files in uploads.files.values() for path in files.values()})
+        texts, files = packed(roomy=True)  # The values may fit without a store.
+        if files:
+            names = sorted({Path(path).name for some in files.values() for path in some.values()})
             raise ClusterError(f"The run needs {', '.join(names[:3])} in the artifact store. {error}") from None
     return texts

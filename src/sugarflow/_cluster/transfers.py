@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from sugarflow._errors import ClusterError
 
@@ -19,8 +19,16 @@ WORKERS = 8
 class Transfers:
     """One batch. The first failure, or Ctrl-C, stops the other transfers at their next chunk."""
 
-    def __init__(self) -> None:
+    listener: ClassVar[Callable[[str, int, int], object] | None] = None  # Hears the verb, and bytes done and in all.
+
+    def __init__(self, verb: str = "", total: int = 0) -> None:
         self._abandoned = threading.Event()
+        self._verb, self._done, self._total = verb, 0, total
+
+    def advance(self, size: int) -> None:
+        self._done += size
+        if Transfers.listener:
+            Transfers.listener(self._verb, self._done, self._total)
 
     def run(self, transfer: Callable[[T], None], items: Iterable[T]) -> None:
         pool = ThreadPoolExecutor(WORKERS, "sugarflow-transfer")
@@ -31,10 +39,11 @@ class Transfers:
             self._abandoned.set()
             pool.shutdown(cancel_futures=True)
 
-    def stoppable(self, chunks: Iterable[T]) -> Iterator[T]:
+    def stoppable(self, chunks: Iterable[Any]) -> Iterator[Any]:
         for chunk in chunks:
             if self._abandoned.is_set():
                 raise CancelledError
+            self.advance(len(chunk))
             yield chunk
 
     def save(self, folder: Path, key: str, fetch: Callable[[], Iterable[Any]]) -> None:

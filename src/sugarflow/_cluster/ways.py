@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import base64
+import gzip
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import quote
 
 from sugarflow._cluster.transport import Json, Refused, Transport
 from sugarflow._errors import ClusterError
 
+_MERGE = {"Content-Type": "application/merge-patch+json"}
 POD_WARNINGS = "type=Warning,involvedObject.kind=Pod"
 
 
@@ -37,6 +41,10 @@ class Way(ABC):
 
     @abstractmethod
     def stop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def supply(self, name: str, node_id: str, output: str, value: str) -> None:
+        """Give a suspended node its output, and let the run go on."""
 
     @abstractmethod
     def changes(self, options: Mapping[str, object], timeout: float) -> Iterator[Json]:
@@ -88,9 +96,29 @@ class Kubernetes(Way):
             query["continue"] = page["metadata"]["continue"]
 
     def stop(self, name: str) -> None:
-        headers = {"Content-Type": "application/merge-patch+json"}
         patch = {"spec": {"shutdown": "Stop"}}
-        self.transport.json("patch workflows", "PATCH", self.path(name), body=patch, headers=headers)
+        self.transport.json("patch workflows", "PATCH", self.path(name), body=patch, headers=_MERGE)
+
+    def supply(self, name: str, node_id: str, output: str, value: str) -> None:
+        workflow = self.get(name)
+        nodes = expanded_nodes(workflow["status"])
+        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+        nodes[node_id].update(
+            phase="Succeeded", finishedAt=now, outputs={"parameters": [{"name": output, "value": value}]}
+        )
+        packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
+        status = (
+            {"compressedNodes": packed}
+            if "compressedNodes" in workflow["status"]
+            else {"nodes": {node_id: nodes[node_id]}}
+        )
+        patch = {"metadata": {"resourceVersion": workflow["metadata"]["resourceVersion"]}, "status": status}
+        try:
+            self.transport.json("patch workflows", "PATCH", self.path(name), body=patch, headers=_MERGE)
+        except Refused as error:
+            if error.status != 409:
+                raise
+            self.supply(name, node_id, output, value)  # The controller wrote in between.
 
     def changes(self, options: Mapping[str, object], timeout: float) -> Iterator[Json]:
         query = {"watch": "true", **options}
@@ -136,6 +164,14 @@ class ArgoServer(Way):
     def stop(self, name: str) -> None:
         self.transport.json("patch workflows", "PUT", f"{self.path(name)}/stop", body={})
 
+    def supply(self, name: str, node_id: str, output: str, value: str) -> None:
+        body = {
+            "nodeFieldSelector": f"id={node_id}",
+            "phase": "Succeeded",
+            "outputParameters": json.dumps({output: value}),
+        }
+        self.transport.json("update workflows", "PUT", f"{self.path(name)}/set", body=body)
+
     def changes(self, options: Mapping[str, object], timeout: float) -> Iterator[Json]:
         query = {f"listOptions.{key}": value for key, value in options.items()}
         return self._results("watch workflows", f"/api/v1/workflow-events/{segment(self.namespace)}", query, timeout)
@@ -165,6 +201,11 @@ class ArgoServer(Way):
                     return
                 raise self.transport.error(action, error.get("http_code", 500), error.get("message", ""))
             yield reply["result"]
+
+
+def expanded_nodes(status: Json) -> Json:
+    packed = base64.b64decode(status.get("compressedNodes", ""))
+    return json.loads(gzip.decompress(packed)) if packed.startswith(b"\x1f\x8b") else status.get("nodes") or {}  # type: ignore[no-any-return]
 
 
 def segment(name: str) -> str:

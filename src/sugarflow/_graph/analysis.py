@@ -10,13 +10,14 @@ from .._ops import formats
 from .._ops.building import Template
 from .._ops.definition import Definition
 from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, checked, is_reference, layered
-from .._ops.shapes import UNKNOWN, accepts, parts
+from .._ops.shapes import UNKNOWN, accepts, holds_files
 from .._runtime.data import describe
 from .._runtime.markers import with_defaults
 from .._runtime.plan import Expr
 from .branches import always_runs, merged
 from .calls import invoke
 from .checks import misfit, narrowed, own_check, use_problems
+from .credentials import credentials_in
 from .exprs import substitute, variables_in
 from .nodes import Branch, Call, Cleanup, Graph, Invocation, Loop, Map, Node, Require, Scope, SubWorkflow, walk
 from .ordering import in_order, sibling_needs
@@ -92,6 +93,8 @@ class Analysis:
             )
         if isinstance(node, Invocation):
             self._read_arguments(node)
+        if isinstance(node, Call):
+            self._add_what_it_needs(node, self.settings[node])
         for ref, scope in self.uses(node):
             self.problems += use_problems(ref, scope, node.place, f"{node.label}()")
         for ref in node.after:
@@ -111,9 +114,7 @@ class Analysis:
         for name in [name for name in signature.defaults if name not in args] if isinstance(node, Call) else ():
             default, shape = signature.defaults[name], signature.inputs[name]
             annotated = not node.template.source.is_class and with_defaults({name: signature.annotations.get(name)}, {})
-            if annotated or (
-                default is not None and ["Path"] in parts(shape)
-            ):  # Other defaults are evaluated in the pod.
+            if annotated or (default is not None and holds_files(shape)):  # Other defaults are evaluated in the pod.
                 args[name] = lift(default, shape, f"The default of {name!r} in {node.label}()")
         for name, ref in args.items():
             target = signature.inputs[name]
@@ -125,6 +126,13 @@ class Analysis:
             )
         elif "check" in self.settings[node]:
             self.problems += own_check(self.settings[node]["check"], node, args)
+
+    def _add_what_it_needs(self, node: Call, settings: dict[str, Any]) -> None:
+        """The credentials of the remote data that it may read, and the packages of its executor."""
+        found = {name: it for ref in self.args[node].values() for name, it in credentials_in(ref._expr).items()}
+        settings.update({"env": {**settings.get("env", {}), **found}} if found else {})
+        if needed := getattr(settings.get("executor"), "requirements", ()):
+            settings["requirements"] = [*settings.get("requirements", ()), *needed]
 
     def late_settings(self, node: Node) -> Iterator[tuple[str, Ref]]:
         """The settings that are references."""

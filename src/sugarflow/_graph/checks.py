@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import Place, Problem
 from .._ops.modules import live_class
-from .._ops.shapes import accepts, field_faults, fields_of, item_of, parts, without_none
+from .._ops.shapes import accepts, field_faults, fields_of, holds_files, item_of, parts, without_none
 from .._runtime.blobs import Blobs
 from .._runtime.data import Shape, describe
 from .._runtime.plan import Expr
@@ -88,13 +88,15 @@ def misfit(target: Shape, source: Shape, label: str) -> str | None:
 
 def _advice(target: Shape, source: Shape) -> str:
     fitting = [name for name, field in (fields_of(source) or {}).items() if accepts(target, field)]
-    files = [["Path"] in parts(shape) for shape in (target, source)]
+    files = [holds_files(shape) for shape in (target, source)]
     if source[0] == "Outcome" and "value" in fitting:
         return "Pass its `.value`, under `with when(outcome.ok):`."
     if source[0] == "list" and source[1][0] == "Outcome" and accepts(target, ["list", source[1][1]]):
         return "Pass successes(...) of it."
     if target[0] == source[0] and target[0] in ("record", "TypedDict") and (faults := field_faults(target, source)):
         return f"{'; '.join(faults[:3])}.".capitalize()[0] + f"{'; '.join(faults[:3])}."[1:]
+    if target[2:] == ["pickle"] or source[2:] == ["pickle"]:
+        return "Both sides must say Pickled[...], of the same class or a base of it."
     if accepts(target, without_none(source)):
         return "Accept None too, or use it under `with when(value != None):`."
     if fitting:
@@ -117,7 +119,7 @@ def own_check(check: Callable[..., Any], node: Invocation, args: Mapping[str, Re
     known = {name: value for name, value in node.signature.defaults.items() if name not in args}
     decoder = Decoder(live_class, Blobs(""), lambda data: Path(data["@file"]))
     for name, ref in args.items():
-        if ref._expr[0] in ("lit", "local"):
+        if ref._expr[0] in ("lit", "local") and all(part[0] != "object" for part in parts(ref._shape)):
             try:
                 data = with_files(ref._expr[1], lambda path: {"@file": path})
                 known[name] = decoder.convert(data, node.signature.inputs[name])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from .._ops.building import GLOBAL_CONTEXT, Misuse
 from .._ops.definition import Definition
 from .._ops.op import generate, template_of
-from .._ops.shapes import NOTHING, UNKNOWN, accepts, common, fields_of, parts, splits_into_fields
+from .._ops.shapes import NOTHING, UNKNOWN, accepts, common, fields_of, holds_files, parts, splits_into_fields
 from .._runtime.api import Outcome
 from .._runtime.data import Shape, describe
 from .._runtime.plan import Expr
@@ -186,7 +186,7 @@ def fmt(template: str, /, *args: object, **kwargs: object) -> str:
             if field is not None:
                 field = f"{next(numbers)}{field}" if field[:1] in ("", ".", "[") else field
                 operands.append(value := lift(Formatter().get_field(field, args, kwargs)[0]))
-                if ["Path"] in parts(value._shape):
+                if holds_files(value._shape):
                     raise ValueError("a file has no place until a step reads it. Use its `.name`")
                 pieces.append(["format", value._expr, ["lit", conversion], text(spec or "")])
         return pieces[-1] if len(pieces) <= 3 else ["+", *pieces[2:]]  # type: ignore[no-any-return]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 from .._ops.annotations import Uncarriable, field_names, shape_of
 from .._ops.building import Wirable
+from .._ops.codecs import use_objects
 from .._ops.modules import live_class
 from .._ops.shapes import NOTHING, fields_of, members, union
 from .._runtime import scalars
@@ -29,8 +31,20 @@ def literal(name: str, value: object, shape: Shape) -> Expr:
         files.append(path)
         return {"@local": os.path.abspath(path)}
 
-    data = Encoder(live_class, local).named(name, value, shape)
+    data = Encoder(live_class, local, folder=_folder_for_objects).named(name, value, shape)
     return ["local" if files else "lit", data]
+
+
+@cache
+def _folder_for_objects() -> str:
+    import atexit
+    import shutil
+    import tempfile
+
+    use_objects()
+    folder = tempfile.mkdtemp(prefix="sugarflow-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def with_files(data: Data, put: Callable[[str], Data]) -> Data:

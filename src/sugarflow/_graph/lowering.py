@@ -15,11 +15,25 @@ from .._runtime.plan import UNSEEN, Expr
 from .analysis import Analysis
 from .exprs import LEAVES, NONE, variables_in
 from .literals import with_files
-from .nodes import Branch, Call, Cleanup, Loop, Map, Node, Require, Scope, SubWorkflow, Variable, has_steps, walk
+from .nodes import (
+    Branch,
+    Call,
+    Cleanup,
+    Loop,
+    Map,
+    Node,
+    Require,
+    Scope,
+    Service,
+    SubWorkflow,
+    Variable,
+    has_steps,
+    walk,
+)
 from .ordering import real_needs
 from .refs import Ref, lift
 
-_ONLY_FOR_BUILDING = ("name", "after", "check", "on_exit", "include", "python_packages")
+_ONLY_FOR_BUILDING = ("name", "after", "check", "on_exit", "include", "python_packages", "executor")
 
 
 def lower(
@@ -65,6 +79,7 @@ class _Lowering:
             settings["pod"], late = self._split(analysis.shared_pod[None], True)
         return {
             "name": name,
+            "source": "",
             "ops": self.used_ops,
             "shapes": self.shapes,
             "inputs": inputs,
@@ -105,7 +120,7 @@ class _Lowering:
             if isinstance(node, (Map, Loop)) and node.direct:
                 self.names[node.inner.nodes[0]] = ""
 
-    def _scope(self, scope: Scope, path: str) -> list[plan.Node]:
+    def _scope(self, scope: Scope, path: str) -> list[Any]:
         twins: Counter[str] = Counter()
         return [
             self._node(node, path, twins)
@@ -135,7 +150,9 @@ class _Lowering:
 
         if isinstance(node, Call):
             op = self.ops[node]
-            self.used_ops[key := f"{op['name']}.{op['digest']}"] = op
+            self.used_ops[
+                key := f"{op['name']}.{op['digest']}{digest(dumps(op['code']))[:6] if 'executor' in op else ''}"
+            ] = op
             outputs = {field: declare(variable) for field, variable in node.outputs.items()}
             return {
                 **made,
@@ -163,13 +180,15 @@ class _Lowering:
                 "until": self._expr(node.until._expr),
             }
         assert isinstance(node, (Branch, Cleanup, SubWorkflow))
+        service = self._node(node.call, path, Counter()) if isinstance(node, Service) else None
         return {
             **made,
             "kind": "block",
             "nodes": self._scope(node.inner, path),
             "condition": self._expr(node.condition._expr) if isinstance(node, Branch) else None,
             "taken": declare(node.taken if isinstance(node, Branch) else Variable(node, "taken", ["bool"])),
-            "cleanup": self._node(node.call, path, Counter()) if isinstance(node, Cleanup) else None,
+            "cleanup": self._node(node.call, path, Counter()) if isinstance(node, Cleanup) and not service else None,
+            "service": service,
         }
 
     def _map(self, node: Map, path: str, declare: Callable[[Variable], str]) -> dict[str, Any]:
@@ -222,6 +241,8 @@ class _Lowering:
             names = {variable: f"item{len(bound) + at}" for at, variable in enumerate(expr[1])}
             inner = [self._expr(part, {**bound, **names}) for part in expr[2:4]]
             return [kind, list(names.values()), *inner, *(self._expr(source, bound) for source in expr[4:])]
+        if kind == "remote":
+            return [kind, self._expr(expr[1], bound), expr[2]]
         if kind == "outcome":
             ok, value, failure = (self._expr(part, bound) for part in (expr[1], [*expr[2][:3], NONE], expr[3]))
             return [

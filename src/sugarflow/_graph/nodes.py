@@ -107,6 +107,14 @@ class Cleanup(Node):
         self.inner, self.call = Scope(self), call
 
 
+class Service(Cleanup):
+    """Like a cleanup, it has a call beside its steps. This one starts before them."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.label = "service"
+
+
 class Map(Node):
     inner: Scope
 

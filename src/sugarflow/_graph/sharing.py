@@ -12,7 +12,8 @@ from .exprs import variables_in
 from .nodes import Call, Map, Node, Scope, SubWorkflow, walk
 from .refs import lift
 
-_PER_STEP = ("retry", "timeout", "cache", "include", "python_packages")
+_PER_STEP = ("retry", "timeout", "cache", "include", "python_packages", "executor")
+_NATIVE = {"approval": "an approval", "template": "an existing template", "service": "a service"}
 _LARGEST = ("cpu", "memory", "ephemeral_storage")
 _JOINED = ("env", "volumes", "labels", "annotations", "node_selector")
 
@@ -30,7 +31,7 @@ def shared_pods(
     problems: list[Problem],
 ) -> dict[Node | None, dict[str, Any]]:
     """For each map that can run in batches and each fused workflow (None is the whole)."""
-    found = {}
+    found: dict[Node | None, dict[str, Any]] = {}
     for node in [None, *(node for node in nodes if isinstance(node, (Map, SubWorkflow)))]:
         asked = "fuse=" if settings[node].get("fuse") and not isinstance(node, Map) else ""
         if not asked and not isinstance(node, Map):
@@ -70,7 +71,9 @@ def _pod_for(inside: list[Node], scope: Scope, settings: Mapping[Node | None, di
             raise _Conflict(step, "it takes a lock, which Argo holds for whole pods")
         if not isinstance(step, Call):
             continue
-        own = {
+        if native := settings[step].get("native"):
+            raise _Conflict(step, f"it is {_NATIVE[native['kind']]}")
+        own: dict[str, Any] = {
             "image": DEFAULT_IMAGE,
             **{k: v for k, v in settings[step].items() if k in INHERITED and k not in _PER_STEP},
             **locks,
@@ -91,7 +94,9 @@ def _both(step: Node, name: str, one: Any, other: Any) -> Any:
 
     if same(one, other):
         return one
-    if name in (*_LARGEST, *_JOINED, "gpu", "requirements") and (one is None or other is None):
+    if name in (*_LARGEST, *_JOINED, "gpu", "requirements", "checkpoint", "command_image") and (
+        one is None or other is None
+    ):
         return other if one is None else one
     if not is_reference(one) and not is_reference(other):
         if name in _LARGEST:
@@ -100,6 +105,8 @@ def _both(step: Node, name: str, one: Any, other: Any) -> Any:
                 key=lambda sizes: formats.amount(sizes[-1]),
             )
             return largest if name == "memory" else largest[0]
+        if name == "requirements":
+            return list(dict.fromkeys([*one, *other]))
         if name == "gpu":
             return {kind: max(one.get(kind, 0), other.get(kind, 0)) for kind in {**one, **other}}
         if name in _JOINED and all(one[key] == other[key] for key in one.keys() & other.keys()):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._errors import suggest
 from .._ops.building import GLOBAL_CONTEXT, Wirable
 from .._ops.op import template_of
-from .._ops.shapes import UNKNOWN, parts, splits_into_fields
+from .._ops.shapes import UNKNOWN, holds_files, splits_into_fields
 from .calls import invoke
 from .refs import Ref, lift, mistake
 
@@ -68,7 +68,7 @@ class Step(Wirable):
             named = {name: result[name] for name in result._shape[2]}
         else:
             named = {} if result._shape == ["None"] else {"result": result}
-        files = {name: ref for name, ref in named.items() if ["Path"] in parts(ref._shape)}
+        files = {name: ref for name, ref in named.items() if holds_files(ref._shape)}
         values = {name: ref for name, ref in named.items() if name not in files}
         known = result._shape != UNKNOWN
         return Outputs(

@@ -28,16 +28,18 @@ class Inline:
         self.stopping = threading.Event()
 
     def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
-        function = plain_function(self.functions[job["op"]["digest"]])
-        attempts = Attempts(job["op"], lambda: function, live_class, Blobs(job["blobs"][0]), job["scratch"])
+        function = plain_function(self.functions["{name}.{digest}".format_map(job["op"])])
+        attempts = Attempts(
+            job["op"], job["setup"], lambda: function, live_class, Blobs(job["blobs"][0]), job["scratch"]
+        )
         try:
-            for args, context in job["rows"]:
+            for args, *names in job["rows"]:
                 if protected or not self.stopping.is_set():
                     with _ONE_AT_A_TIME, GLOBAL_CONTEXT.using(None):
                         folder, environment = os.getcwd(), dict(os.environ)
                         try:
-                            os.environ.update(job["env"])
-                            record = attempts.run({**job["fixed"], **args}, context)
+                            os.environ.update(job["setup"].get("env", {}))
+                            record = attempts.run({**job["fixed"], **args}, *names)
                         finally:
                             os.chdir(folder)
                             if os.environ != environment:
@@ -46,6 +48,8 @@ class Inline:
                     yield record
         finally:
             remove_tree(job["scratch"])
+
+    def end(self, job: Job) -> None: ...
 
     def stop(self) -> None:
         self.stopping.set()

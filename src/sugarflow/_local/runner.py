@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +16,21 @@ from .._pictures.outline import outline_of
 from .._run import Run
 from .._runtime.api import Failure
 from .._runtime.attempt import remove_tree
+from .._runtime.calls import Caller
 from .._runtime.data import digest, dumps
 from .._runtime.expressions import Variables
-from .._runtime.plan import address_of, with_outputs_as_nodes
+from .._runtime.plan import address_of, walk, with_outputs_as_nodes
 from .._runtime.pool import Pool
-from .._runtime.records import Record
+from .._runtime.records import Record, calls_in
 from .._runtime.scheduler import Scheduler
+from .._runtime.setup import Setup
+from .._starting import Reusing
+from .asking import Asker
+from .machine import Machine
 from .store import HEARTBEAT, StoredRun
 
 if TYPE_CHECKING:
+    from .._runtime.reuse import Reuse
     from .inline import Inline
 
 
@@ -35,22 +41,37 @@ def _print(step: str, text: str) -> None:
 class Runner:
     """Making one checks the workflow and stores the run as started. `execute` does the rest."""
 
-    def __init__(self, check: Callable[[], Any], *, inline: bool) -> None:
+    def __init__(
+        self, check: Callable[..., Any], *, inline: bool, reusing: Reusing, redirect: Mapping[str, Any]
+    ) -> None:
         self.echo: Callable[[str, str], object] = _print
         self.listener: Callable[[Record], object] = bool
-        self.reason = ""
+        self.reason, self.asker = "", Asker()
         # The first worker starts while the workflow is being checked.
         pool = None if inline else Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text))
         try:
-            checked = check()
+            earlier = StoredRun.named(reusing.resume) if reusing.resume else None
+            inherited = earlier.summary()["inputs"] if earlier else {}
+            checked = check(inherited=list(inherited))
             self.stored = StoredRun(home(), f"{checked.name[:57]}-{os.urandom(3).hex()}")
             plan, inputs = checked.plan(self.stored.blobs)
-            self.plan, self.inputs = with_outputs_as_nodes(plan), {**plan["defaults"], **inputs}
-            self._store_start()
+            inherited = {name: data for name, data in inherited.items() if name in plan["inputs"]}
+            self.plan, self.inputs = with_outputs_as_nodes(plan), {**plan["defaults"], **inherited, **inputs}
+            if inline and any(node["kind"] == "block" and node["service"] for node in walk(plan["nodes"])):
+                raise SugarflowError("A service needs a process of its own. Run this workflow without inline=True.")
+            self.origin = earlier.summary()["origin"] if earlier else os.urandom(16).hex()
+            self.machine = Machine(home(), self.stored.top, self.origin, redirect)
+            self.machine.check(plan)
+            self.reuse = self._reuse(reusing, earlier)
+            self._store_start(reusing.resume)
         except BaseException:
-            pool and pool.close()
+            if pool:
+                pool.close()
             raise
+        if ignored := checked.ignored_here():
+            print(f"A local run ignores these settings: {', '.join(ignored)}.", file=sys.stderr)
         if pool:
+            pool.processors = os.cpu_count() or 1
             pool.size = plan["settings"].get("parallelism", pool.size)
             self.workers: Pool | Inline = pool
         else:
@@ -59,18 +80,27 @@ class Runner:
             self.workers = in_process.Inline(checked.functions())
         self.run: Run[Any] = Run(self.stored, plan["output_shapes"], plan["result"])
 
-    def _store_start(self) -> None:
+    def _reuse(self, reusing: Reusing, earlier: StoredRun | None) -> Reuse | None:
+        if not earlier and not any(
+            node["kind"] == "call" and "cache" in node["settings"] for node in walk(self.plan["nodes"])
+        ):
+            return None
+        from .._runtime.reuse import Cache, Earlier, Reuse
+
+        records = list(earlier.records_of_the_line()) if earlier else []
+        reusing.check_patterns(records)
+        folder, blobs = os.path.join(home(), "cache"), self.stored.blobs
+        known = Earlier(records, calls_in(self.plan["nodes"]), reusing.keep, reusing.rerun) if earlier else None
+        return Reuse(blobs, known, Cache(folder, folder, blobs, copies=False), serve=reusing.cache)
+
+    def _store_start(self, resumed: str | None) -> None:
         plan = self.plan
         self.version = digest(dumps([plan["nodes"], plan["outputs"], plan["on_exit"]]))[:16]
         self.summary = {
-            "name": self.stored.name,
-            "workflow": plan["name"],
-            "version": self.version,
-            "started": time.time(),
+            **{"name": self.stored.name, "workflow": plan["name"], "version": self.version, "started": time.time()},
+            **{"origin": self.origin, "resumed": resumed, "source": plan["source"]},
+            "inputs": {name: self._kept(data) for name, data in self.inputs.items()},
         }
-        self.summary.update(
-            {"origin": os.urandom(16).hex(), "inputs": {name: self._kept(it) for name, it in self.inputs.items()}}
-        )
         try:
             os.makedirs(self.stored.top)
             with open(self.stored.path("outline.json"), "w") as file:
@@ -137,6 +167,7 @@ class Runner:
         while not ended.wait(HEARTBEAT / 4):
             with suppress(OSError):
                 os.utime(self.stored.path("run.json"))
+            self.asker.ask_new(self.run)
             if os.path.exists(self.stored.path("stop")):
                 self.stop()
             elif time.monotonic() > deadline:
@@ -148,18 +179,18 @@ class Runner:
 
     def _schedule(self) -> None:
         plan, stored = self.plan, self.stored
-        scheduler = Scheduler(
-            plan["ops"], self.workers, stored.blobs, stored.top, stored.name, str(self.summary["origin"]), self._keep
-        )
+        run: Setup = {"run": stored.name, "origin": self.origin}
+        caller = Caller(plan["ops"], self.workers, stored.blobs, stored.top, run, self.machine.setup, self._keep)
+        caller.reuse = self.reuse
         frame = Variables()
         frame.update({plan["inputs"][name]: data for name, data in self.inputs.items()})
-        passed = scheduler.nodes(plan["nodes"], [frame], "")
+        passed = Scheduler(caller).nodes(plan["nodes"], [frame], "")
         if handler := plan["on_exit"]:
             failures = sorted(
-                Failure(it["step"], it["error"]["type"], it["error"]["message"]) for it in scheduler.failures
+                Failure(it["step"], it["error"]["type"], it["error"]["message"]) for it in caller.failures
             )
-            scheduler.ending = "Succeeded" if passed else "Failed", tuple(failures[:25])
-            passed = scheduler.call(handler, [frame], address_of(handler, ""), protected=True) and passed
+            run["status"], run["failures"] = "Succeeded" if passed else "Failed", failures[:25]
+            passed = caller.call(handler, [frame], address_of(handler, ""), protected=True) and passed
         outputs = {name: self._kept(frame[expr[1]]) for name, expr in plan["outputs"].items()} if passed else {}
         status = "Succeeded" if passed else "Failed"
         stored.write(

@@ -6,11 +6,14 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from .._errors import SugarflowError
-from .._run import Lazy, Status, is_within
+from .._errors import SugarflowError, suggest
+from .._home import home, local_names
+from .._run import Lazy, Question, Status, is_within
 from .._runtime.blobs import Blobs
+from .._runtime.data import Data, digest
 from .._runtime.records import Record
 
 FORMAT = 1
@@ -23,6 +26,36 @@ class StoredRun:
         self.name, self.top = name, os.path.join(home, "runs", name)
         self.blobs, self.folder = Blobs(os.path.join(home, "blobs")), self.path("outputs")
         self._ended: dict[str, Any] | None = None
+
+    @classmethod
+    def named(cls, name: str) -> StoredRun:
+        if name not in (known := local_names()):
+            raise SugarflowError(f"There is no local run {name}. {suggest(name, known)}")
+        return cls(home(), name)
+
+    def records_of_the_line(self) -> Iterator[Record]:
+        """Those of the runs that this one resumed, then its own."""
+        line, known = [self], set(local_names())
+        while (earlier := line[0].summary().get("resumed")) in known:
+            line.insert(0, StoredRun.named(earlier))
+        return (record for run in line for record in run.records())
+
+    def source(self) -> str:
+        return str(self.summary()["source"])
+
+    def questions(self) -> list[Question]:
+        names = os.listdir(folder) if os.path.isdir(folder := self.path("questions")) else []
+        found = []
+        for name in sorted(name for name in names if name.endswith(".question") and f"{name[:-9]}.answer" not in names):
+            with open(os.path.join(folder, name)) as file:
+                found.append(Question(**json.load(file)))
+        return found if found and self.status() == "Running" else []
+
+    def answer(self, question: Question, data: Data) -> None:
+        place = self.path("questions", digest(question.step))
+        with open(place + ".draft", "w") as file:
+            json.dump(data, file)
+        os.replace(place + ".draft", place + ".answer")
 
     def path(self, *names: str) -> str:
         return os.path.join(self.top, *names)
@@ -79,8 +112,7 @@ class StoredRun:
                     yield json.loads(line)
 
     def outputs(self, record: Record | None = None) -> Lazy:
-        found = self.summary().get("outputs", {}) if record is None else record.get("outputs", {})
-        return {name: (lambda data=data: data) for name, data in found.items()}  # type: ignore[misc]
+        return _lazy((self.summary() if record is None else record).get("outputs", {}))
 
     def logs(self, step: str | None, follow: bool) -> Iterator[tuple[str, str]]:
         shown: dict[str, int] = {}
@@ -102,3 +134,7 @@ class StoredRun:
             if not running:
                 return
             time.sleep(0.3)
+
+
+def _lazy(found: dict[str, Data]) -> Lazy:
+    return {name: partial(found.__getitem__, name) for name in found}

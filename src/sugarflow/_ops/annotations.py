@@ -14,10 +14,11 @@ from typing import Any, get_args, get_origin
 from .._runtime import scalars
 from .._runtime.api import Outcome
 from .._runtime.data import Shape
-from .._runtime.markers import Artifact, Parameter
+from .._runtime.markers import Artifact, BigParameter, Parameter
 from .._runtime.values import ANY
+from .codecs import PICKLED, NestedDict, object_shape, pickled
 from .modules import Address
-from .shapes import union
+from .shapes import members, parts, union
 
 _SIMPLE: dict[Any, str] = {
     None: "None",
@@ -73,7 +74,9 @@ def is_typed_dict(cls: Any) -> bool:
 
 
 def field_names(cls: Any) -> list[str] | None:
-    """The fields of a dataclass or NamedTuple."""
+    """The fields of a dataclass, NamedTuple or Pydantic model."""
+    if hasattr(cls, "model_construct"):
+        return list(cls.model_fields)
     if hasattr(cls, "__dataclass_fields__"):
         import dataclasses
 
@@ -93,7 +96,11 @@ class _Reader(typing.NamedTuple):
             meaning = getattr(annotation, "__value__", annotation)
             return self._replace(inside=(*self.inside, annotation)).read(evaluated(meaning, self.names))
         if isinstance(annotation, Artifact):
-            return union(self.read(annotation.type), *[["None"]] * annotation.optional)
+            return union(_text_as_paths(self.read(annotation.type)), *[["None"]] * annotation.optional)
+        if isinstance(annotation, NestedDict):
+            return ["NestedDict", _text_as_paths(self.read(annotation.leaf))]
+        if isinstance(annotation, BigParameter):
+            return self._pickled_if_need_be(annotation.type)
         if isinstance(annotation, Parameter):
             return self.read(annotation.type)
         if isinstance(annotation, dict):
@@ -107,6 +114,8 @@ class _Reader(typing.NamedTuple):
             raise Uncarriable(f"is annotated {annotation!r}, which is not a type")
         if origin in _SIMPLE:
             return [_SIMPLE[origin]]
+        if _special_name(origin) == "Annotated" and any(note is PICKLED for note in args[1:]):
+            return pickled(evaluated(args[0], self.names))
         if args and _special_name(origin) in _QUALIFIERS:
             return self.read(args[0])
         if _special_name(origin) == "Literal":
@@ -114,8 +123,15 @@ class _Reader(typing.NamedTuple):
         if origin in (typing.Union, types.UnionType):
             return union(*map(self.read, args))
         if type(origin).__name__ == "TypeAliasType":
-            return self._replace(type_variables=self._bind(origin.__type_params__, args)).read(origin)
+            return self._replace(type_variables=self._bind(getattr(origin, "__type_params__", ()), args)).read(origin)
         return self._container(origin, args, annotation) or self._class(origin, args, annotation)
+
+    def _pickled_if_need_be(self, annotation: Any) -> Shape:
+        try:
+            shape = self.read(annotation)
+        except Uncarriable:
+            return pickled(annotation)
+        return ["union", *members(shape), pickled(annotation)] if ANY in parts(shape) else shape
 
     def _container(self, origin: Any, args: tuple[Any, ...], annotation: Any) -> Shape | None:
         if origin in _OF_ONE:
@@ -140,15 +156,20 @@ class _Reader(typing.NamedTuple):
         for kind, (module, name) in scalars.CLASSES.items():
             if cls is getattr(sys.modules.get(module), name, ...):
                 return [kind]
+        if shape := object_shape(cls):
+            return shape
         if isinstance(cls, type) and issubclass(cls, enum.Enum):
             return ["Enum", Address.of(cls)]
         if not isinstance(cls, type) or not (is_typed_dict(cls) or field_names(cls) is not None):
             raise Uncarriable(
                 f"holds {getattr(annotation, '__name__', annotation)}, which sugarflow cannot carry. "
-                "Use built-in types, a dataclass or a file"
+                "Annotate it as Pickled[...], give it a format with register_codec(), or pass a file"
             )
         if cls in self.inside:
             return ["recursive", Address.of(cls)]
+        if hasattr(cls, "model_construct"):
+            inner = self._replace(inside=(*self.inside, cls))
+            return ["record", Address.of(cls), {name: inner._model_field(cls, name) for name in cls.model_fields}]  # type: ignore[attr-defined]
         fields = self._members(cls, args)
         if not is_typed_dict(cls):
             return ["record", Address.of(cls), {name: fields.get(name, (ANY,))[0] for name in field_names(cls) or ()}]
@@ -158,6 +179,19 @@ class _Reader(typing.NamedTuple):
             if qualifier == "NotRequired" or (qualifier != "Required" and name in cls.__optional_keys__)  # type: ignore[attr-defined]
         ]
         return ["TypedDict", Address.of(cls), {name: shape for name, (shape, _) in fields.items()}, optional]
+
+    def _model_field(self, model: Any, name: str) -> Shape:
+        annotation = model.model_fields[name].annotation
+        if "Secret" in repr(annotation):
+            raise Uncarriable(
+                f"holds {model.__name__}.{name}, a secret, which must not be stored. Pass it as a Secret in env="
+            )
+        try:
+            return self.read(annotation)
+        except Uncarriable:
+            if model.model_config.get("arbitrary_types_allowed"):
+                raise
+            return ["field", Address.of(model), name]
 
     def _members(self, cls: type, args: tuple[Any, ...]) -> dict[str, tuple[Shape, str]]:
         """Each field's shape, and the name of a qualifier around it, such as NotRequired."""
@@ -179,6 +213,14 @@ class _Reader(typing.NamedTuple):
 
     def _bind(self, parameters: tuple[Any, ...], args: tuple[Any, ...]) -> dict[Any, Shape]:
         return dict(zip(parameters, map(self.read, args), strict=False))
+
+
+def _text_as_paths(shape: Shape) -> Shape:
+    """In dflow's `Artifact(str)`, a file is given by its path as text."""
+    if shape[0] in ("list", "set", "dict", "union"):
+        keys = shape[: 2 if shape[0] == "dict" else 1]
+        return [*keys, *map(_text_as_paths, shape[len(keys) :])]
+    return ["Path", "as text"] if shape == ["str"] else shape
 
 
 def _special_name(origin: Any) -> str:

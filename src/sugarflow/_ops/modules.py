@@ -19,7 +19,7 @@ def import_root(file: str) -> tuple[str, str]:
 
 def module_name(name: str) -> str:
     if name != "__main__":
-        return "sugarflow" if name.startswith("sugarflow._") else name
+        return "sugarflow" if name == "sugarflow._runtime.api" else name
     main = sys.modules[name]
     spec, file = getattr(main, "__spec__", None), getattr(main, "__file__", None)
     found: str = spec.name if spec else import_root(file)[1] if file else "notebook"

@@ -10,11 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._errors import Place, Problem, suggest
+from .._runtime.setup import CHECKPOINT_VOLUME
 from . import formats
 from .building import Wirable
 from .options import Retry, Schedule, Secret, Semaphore, Volume, Webhook
 
 if TYPE_CHECKING:
+    from .._runtime.executor import Executor
     from .options import Duration
 
     Quantity = int | float | str
@@ -49,6 +51,9 @@ class PodSettings(TypedDict, total=False):
     retry: int | Retry
     timeout: Duration
     cache: bool | Duration
+    checkpoint: bool | Volume
+    command_image: str
+    executor: Executor
 
 
 class BlockSettings(PodSettings, total=False):
@@ -81,9 +86,18 @@ DEFAULT_IMAGE = "python:{}.{}-slim".format(*sys.version_info)
 INHERITED = frozenset(PodSettings.__annotations__)
 MERGED = ("env", "volumes", "node_selector", "labels", "annotations")
 AT_RUN_TIME = ("image", "cpu", "memory", "gpu", "ephemeral_storage", "mutexes")
-_DFLOW_NAMES = {"envs": "env", "requests": "cpu and memory", "limits": "cpu and memory", "slices": ".map() or each()",
-                "key": "resume= and cache=", "with_param": ".map()", "with_sequence": "argo_range()", "when": "when()",
-                "retry_on_transient_error": "retry=Retry(n, on=TransientError)", "continue_on_failed": "catch()"}  # fmt: skip
+_DFLOW_NAMES = {
+    "envs": "env",
+    "requests": "cpu and memory",
+    "limits": "cpu and memory",
+    "slices": ".map() or each()",
+    "key": "resume= and cache=",
+    "with_param": ".map()",
+    "with_sequence": "argo_range()",
+    "when": "when()",
+    "retry_on_transient_error": "retry=Retry(n, on=TransientError)",
+    "continue_on_failed": "catch()",
+}
 
 
 def _expect(right: object, value: Any, wanted: str) -> Any:
@@ -198,6 +212,20 @@ def _webhook(value: Any) -> Any:
     return {"name": _part(formats.object_name, value.name), "inputs": paths}
 
 
+def _gpus(value: Any) -> Any:
+    return _table(_label, _count)(value) if isinstance(value, Mapping) else {"nvidia.com/gpu": _count(value, 0)}
+
+
+def _sidecar(value: Any) -> Any:
+    return _expect({"name", "image"} <= set(_json(value)), _inert(_json(value)), "a container with a name and an image")
+
+
+def _checkpoint(value: Any) -> Any:
+    if isinstance(value, Volume) and value.kind == "claim":
+        return _volume(value)
+    return _expect(type(value) is bool, value, "True, False or a Volume.claim()")
+
+
 def _path(value: Any) -> Any:
     return _expect(isinstance(value, (str, os.PathLike)), value, "a path")
 
@@ -206,12 +234,12 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "image": formats.image,
     "image_pull_policy": _one_of("Always", "IfNotPresent", "Never"),
     "image_pull_secrets": _several(formats.object_name),
-    "requirements": lambda value: _several(_text)(value) if type(value) in (list, tuple) else _path(value),
+    "requirements": lambda value: value,
     "include": _several(_path),
     "python_packages": _several(_path),
     "cpu": formats.cores,
     "memory": lambda value: _several(formats.size)(_expect(value, value, "a quantity")),
-    "gpu": lambda value: _table(_label, _count)(value) if isinstance(value, Mapping) else {"nvidia.com/gpu": _count(value, 0)},
+    "gpu": _gpus,
     "ephemeral_storage": formats.size,
     "env": _table(
         _matching(r"[-._a-zA-Z][-.\w]*", "the name of an environment variable"),
@@ -226,11 +254,14 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "priority": formats.object_name,
     "labels": _table(_label, _label_value),
     "annotations": _table(_label, lambda value: _inert(_text(value))),
-    "sidecars": _several(lambda value: _expect({"name", "image"} <= set(_json(value)), _inert(_json(value)), "a container with a name and an image")),
+    "sidecars": _several(_sidecar),
     "argo": _table(_one_of("template", "task", "spec", "schedule"), _json),
     "retry": _retry,
     "timeout": _time,
     "cache": lambda value: value if type(value) is bool else _time(value),
+    "checkpoint": _checkpoint,
+    "command_image": formats.image,
+    "executor": lambda value: _expect(hasattr(value, "_made_with") and hasattr(value, "run"), value, "an Executor"),
     "parallelism": _count,
     "batch": _count,
     "fuse": _flag,
@@ -246,7 +277,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "delete_artifacts": _one_of("with_run", "on_completion"),
     "schedule": _schedule,
     "webhook": _webhook,
-}  # fmt: skip
+}
 
 
 def is_reference(value: object) -> bool:
@@ -255,28 +286,33 @@ def is_reference(value: object) -> bool:
 
 def checked(given: Mapping[str, Any], place: Place, kind: Any, problems: list[Problem]) -> dict[str, Any]:
     """The settings that are right, as plain values. `kind` is Settings or WorkflowSettings."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in given.items():
         try:
-            if name not in kind.__annotations__:
+            if name.startswith("_"):  # From sugarflow's own ops, and plain already.
+                found.update(layered(found, {name[1:]: value}))
+            elif name not in kind.__annotations__:
                 problems.append(place.problem(_unknown(name, kind)))
             elif name not in ("after", "on_exit") and any(map(is_reference, value if type(value) is list else [value])):
                 found[name] = _expect(
                     name in AT_RUN_TIME, value, f"known before the run. Only {', '.join(AT_RUN_TIME)} can wait"
                 )
+            elif name == "requirements" and value is not None:
+                from .requirements import requirements_of
+
+                found[name] = requirements_of(value, _beside(place, "."))
             elif value is not None:
                 found[name] = _CHECKS[name](value)
         except ValueError as error:
-            shown = "" if name == "env" else f"={value!r}"[:100]
+            shown = "" if name in ("env", "requirements") else f"={value!r}"[:100]
             problems.append(
                 place.problem(
                     f"The setting {name}{shown} {str(error).rstrip('.')}{'.' * (not str(error).endswith('?'))}"
                 )
             )
-    for name in {"include", "python_packages", "requirements"} & set(found):
-        found[name] = (
-            _beside(place, found[name]) if name != "requirements" or type(found[name]) is not list else found[name]
-        )
+    found.update({name: _beside(place, found[name]) for name in ("include", "python_packages") if name in found})
+    if isinstance(found.get("checkpoint"), dict):
+        found.update(checkpoint=True, volumes={**found.get("volumes", {}), CHECKPOINT_VOLUME: found["checkpoint"]})
     return found
 
 

@@ -10,7 +10,7 @@ from .modules import Address
 
 UNKNOWN: Shape = ["unknown"]  # Follows a mistake that is already reported. Fits everywhere.
 NOTHING: Shape = ["Never"]  # The items of an empty list.
-_OPEN = ("Any", "unknown", "Never", "recursive")
+_OPEN = ("Any", "unknown", "Never", "recursive", "field")
 _WIDER = {"bool": ("int", "float"), "int": ("float",), "datetime": ("date",)}
 
 
@@ -43,9 +43,14 @@ def parts(shape: Shape) -> Iterator[Shape]:
         yield from parts(part)
 
 
+def holds_files(shape: Shape) -> bool:
+    return any(part[0] == "Path" for part in parts(shape))
+
+
 def classes_in(shape: Shape) -> list[type]:
     """The classes that decoding needs. A TypedDict arrives as a plain dict."""
-    return [part[1].cls for part in parts(shape) if part[0] != "TypedDict" and part[1:] and type(part[1]) is Address]
+    named = [part[1] for part in parts(shape) if part[0] != "TypedDict" and part[1:] and type(part[1]) is Address]
+    return [address.cls for address in named if address.cls.__module__ != "builtins"]
 
 
 def fields_of(shape: Shape) -> dict[str, Shape] | None:
@@ -78,7 +83,7 @@ def is_named_tuple(shape: Shape) -> bool:
 
 def item_of(shape: Shape) -> Shape | None:
     """What a map over such a value gives its op, or None if it is not a list."""
-    items = []
+    items: list[Shape] = []
     for kind, *rest in members(shape):
         if kind not in ("list", "tuple", "tuple...", *STREAMS, *_OPEN):
             return None
@@ -91,6 +96,10 @@ def accepts(target: Shape, source: Shape) -> bool:
     kind, given = target[0], source[0]
     if target == source or given in _OPEN or kind in _OPEN[1:]:
         return True
+    if "NestedDict" in (kind, given) or kind == given == "Path":
+        return holds_files(target) == holds_files(source) or source == ["None"] or NOTHING in source
+    if given == "union" and source[-1][2:3] == ["pickle"] and ANY in parts(source):  # A BigParameter.
+        return accepts(target, union(*source[1:-1]))
     if kind == "Any":
         return not any(part[0] in ("record", "Enum", "Outcome", "object") for part in parts(source))
     if given == "union":
@@ -118,12 +127,14 @@ def accepts(target: Shape, source: Shape) -> bool:
         return accepts(["str"], source[1])
     if kind != given:
         return kind in _WIDER.get(given, ())
-    if kind in ("record", "Enum", "object") and class_name(target[1]) != class_name(source[1]):
+    if kind == "object":
+        return target[2] == source[2] and (source[1].cls is object or issubclass(source[1].cls, target[1].cls))
+    if kind in ("record", "Enum") and class_name(target[1]) != class_name(source[1]):
         return False
     if kind in ("record", "TypedDict"):
         return not field_faults(target, source)
-    if kind in ("Enum", "object"):
-        return target[2:] == source[2:]
+    if kind == "Enum":
+        return True
     return len(target) == len(source) and all(map(accepts, target[1:], source[1:]))
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -53,6 +56,22 @@ class Context(NamedTuple):
     idempotency_key: str
     status: str = "Running"
     failures: tuple[Failure, ...] = ()
+    paths: dict[str, str] | None = None
+
+    def volume(self, mount_path: str) -> Path:
+        """Where a volume of `volumes=` is: its mount path in a pod, and a folder in a local run."""
+        from pathlib import Path
+
+        if self.paths is not None and mount_path not in self.paths:
+            raise FatalError(
+                f"this step has no {mount_path or 'checkpoint'}. Give it one with {'volumes' if mount_path else 'checkpoint'}="
+            )
+        return Path(mount_path if self.paths is None else self.paths[mount_path])
+
+    @property
+    def checkpoint(self) -> Path:
+        """A folder that outlives failed attempts and resumes, for a step with `checkpoint=`."""
+        return self.volume("")
 
 
 # Not a context variable, so that threads which an op starts see it too.

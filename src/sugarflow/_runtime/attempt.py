@@ -9,9 +9,10 @@ from typing import Any, Callable, Iterator
 
 from . import api
 from .blobs import Blobs
-from .data import Data
+from .data import Data, digest
 from .plan import Op
 from .records import Record, error_of
+from .setup import Setup
 from .values import STREAMS, Decoder, Encoder, Mismatch, existing
 
 
@@ -29,6 +30,7 @@ class Attempts:
     def __init__(
         self,
         op: Op,
+        setup: Setup,
         function: Callable[[], Any],
         find_class: Callable[[str], Any],
         blobs: Blobs,
@@ -37,27 +39,46 @@ class Attempts:
     ) -> None:
         """`clock` hears when the op's own running time starts and ends."""
         self.op, self.function, self.blobs, self.scratch, self.clock = op, function, blobs, scratch, clock
+        self.setup = setup
         self.decoder = Decoder(find_class, blobs, self._get_path)
-        self.encoder = Encoder(find_class, self._put_path, blobs.put_items)
+        self.encoder = Encoder(find_class, self._put_path, blobs.put_items, self._folder)
+        self.ending = setup.get("status", "Running"), tuple(api.Failure(*it) for it in setup.get("failures", ()))
         self.work = os.path.join(scratch, "work")
         self.files = 0
         os.makedirs(self.work)
+        if setup.get("sidecar"):
+            from .commands import sidecar
 
-    def run(self, args: dict[str, Data], context: api.Context) -> Record:
+            sidecar[:] = [setup["sidecar"]]
+
+    def run(self, args: dict[str, Data], step: str, key: str, checkpoint: str = "") -> Record:
+        """`checkpoint` names the step's folder among those of the run."""
         record: Record = {"started": time.time()}
-        api.running.append(context)
+        setup, paths = self.setup, self.setup.get("volumes", {})
+        if checkpoint:
+            paths = {**paths, "": os.path.join(setup["checkpoints"], checkpoint)}
+        api.running.append(api.Context(setup["run"], step, setup["attempt"], key, *self.ending, paths))
         try:
             self._enter_fresh_folder()
-            record["outputs"] = self._call(args)
+            if checkpoint:
+                os.makedirs(paths[""], exist_ok=True)
+            record["outputs"] = self._call_elsewhere(args) if "executor" in self.op else self._call(args)
+            if checkpoint:
+                remove_tree(paths[""])
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             self.clock(False)
-            record["error"] = error_of(error)
+            record["error"] = getattr(error, "reported", None) or error_of(error, secrets=setup.get("secrets", ()))
         finally:
             api.running.pop()
         record["finished"] = time.time()
         return record
+
+    def _call_elsewhere(self, args: dict[str, Data]) -> dict[str, Data]:
+        from .executor import call_elsewhere
+
+        return call_elsewhere(self, args)
 
     def _enter_fresh_folder(self) -> None:
         if self.files or not os.path.isdir(self.work) or os.listdir(self.work):
@@ -93,13 +114,16 @@ class Attempts:
             return {field: data[field] for field in op["result"][2]}
         return {} if op["result"] == ["None"] else {"result": data}
 
+    def _folder(self) -> str:
+        self.files += 1
+        return os.path.join(self.scratch, "inputs", str(self.files))
+
     def _get_path(self, data: Data) -> Any:
         from pathlib import Path
 
         from .files import get_path
 
-        self.files += 1
-        return Path(get_path(self.blobs, data, os.path.join(self.scratch, "inputs", str(self.files))))
+        return Path(get_path(self.blobs, data, self._folder()))
 
     def _put_path(self, path: str) -> Data:
         from .files import put_path
@@ -149,3 +173,9 @@ def leave(code: int) -> None:
         sys.stderr.flush()
     finally:
         os._exit(code)
+
+
+def checkpoint_of(origin: str, record: Record) -> str:
+    """It does not depend on the code, so that a step that was mended goes on from where it was."""
+    index = [part for part in record["step"].split("/") if part.isdigit()]
+    return digest(f"{origin}{record['call']}{index}{sorted(record['inputs'].items())}")

@@ -42,7 +42,7 @@ class Blobs:
 
     def add_tree(self, top: str) -> None:
         for folder, _, files in os.walk(top):
-            if files:
+            if any(not name.startswith(".") or not name.endswith(".partial") for name in files):
                 self.elsewhere[os.path.basename(folder)] = folder
 
     def path(self, key: str, what: str = "a large value") -> str:
@@ -57,7 +57,8 @@ class Blobs:
     def put(self, name: str, write: Callable[[Any], object]) -> str:
         """Keep what `write` writes. It appears whole or not at all."""
         draft = os.path.join(self.root, "draft-" + os.urandom(8).hex())
-        path = os.path.join(draft, re.sub(r"[^\w.-]|^\.+\Z", "_", name)[-60:])
+        # Argo Server will not list a folder that holds an index.html.
+        path = os.path.join(draft, re.sub(r"[^\w.-]|^\.+\Z", "_", name)[-60:].replace("index.html", "index_.html"))
         os.makedirs(draft)
         try:
             with open(path, "wb") as file:
@@ -130,6 +131,9 @@ class Blobs:
                     pending += chain.from_iterable(map(_REFERENCE.findall, file))
             found.add(key)
         return found
+
+    def reads_outside(self, data: Data) -> bool:
+        return type(data) in (list, dict) and any('{"@remote"' in piece for piece in self._text(data))
 
     def identity(self, data: Data) -> str:
         """A digest of the value, whichever parts of it are stored."""

@@ -13,6 +13,7 @@ from typing import Any, Dict, List, Tuple
 Code = Dict[str, List[Tuple[int, str]]]
 ENCLOSING = "_enclosing_scope"  # The function that holds what was defined inside other functions.
 BINARY = " (base64)"  # Ends the name of a data file that is not plain text.
+EXECUTOR = "_executor/"  # The folder for the code of an op's executor.
 _LAZY_ANNOTATIONS = 0x1000000
 _BAR = "\u00a6"
 

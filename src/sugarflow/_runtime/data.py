@@ -35,6 +35,12 @@ def describe(shape: Shape) -> str:
     kind, *rest = shape
     if kind == "union":
         return " | ".join(map(describe, rest))
+    if kind == "Path":
+        return "Artifact(str)" if rest else kind
+    if kind == "object" and rest[1] == "pickle":
+        return f"Pickled[{class_name(rest[0])}]"
+    if kind == "field":
+        return f"{class_name(rest[0])}.{rest[1]}"
     if kind == "Literal":
         return f"Literal[{', '.join(map(repr, rest))}]"
     if kind in ("record", "TypedDict") and not rest[0]:

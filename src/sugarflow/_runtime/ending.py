@@ -10,11 +10,11 @@ from .api import Failure
 from .records import crash, stopped
 
 
-def ending_of(text: str) -> tuple[str, tuple[Failure, ...]]:
+def ending_of(text: str) -> tuple[str, list[Failure]]:
     """`text` is the status, a space, and Argo's list of failed nodes in base64."""
     status, _, encoded = text.partition(" ")
     if status == "Succeeded":
-        return status, ()
+        return status, []
     reported, lost = {}, {}
     for node in json.loads(a2b_base64(encoded)) or ():
         name, message = re.sub(r"\(\d+\)$", "", node["displayName"]), node["message"]
@@ -26,4 +26,4 @@ def ending_of(text: str) -> tuple[str, tuple[Failure, ...]]:
             error = stopped() if "Stop" in message else crash(message)
             lost[name] = Failure(name, error["type"], error["message"])
     # Argo lists lost pods also if they were retried or caught, so they count only where nothing else failed.
-    return "Failed", tuple(sorted((reported or lost).values()))
+    return "Failed", sorted((reported or lost).values())

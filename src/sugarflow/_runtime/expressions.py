@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 import os
+import re
 from functools import reduce
 from typing import Any, Callable, Dict, Iterator
 
 from .blobs import Blobs
-from .data import Data, dict_of, dumps, tag_of
-from .plan import Expr
-from .values import ANY, Decoder, Encoder, Shape
+from .data import Data, Shape, dict_of, digest, dumps, tag_of
+from .plan import Expr, pod_count, share
+from .protocol import BUCKET_SIZE
+from .values import ANY, Decoder, Encoder
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -31,6 +33,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "inert": lambda text: _inert(text),
     "neg": operator.neg,
     "abs": abs,
     "not": operator.not_,
@@ -56,6 +59,14 @@ class Variables(Dict[str, Data]):
 
     def __missing__(self, name: str) -> Data:
         return None if self.outer is None else self.outer[name]
+
+
+def _inert(text: str) -> str:
+    if re.search(r"[{][{]|[$]([($]|[^\0-~])|[\0-\x08\x0b\x0e-\x1f\x7f]", text):
+        raise ValueError(
+            f"Argo would change the text {text[:80]!r} on its way to an existing template. Pass it in a file"
+        )
+    return text
 
 
 def _same(value: object) -> object:
@@ -123,6 +134,16 @@ class Evaluator:
             return dict_of([parts[at : at + 2] for at in range(0, len(parts), 2)])
         if kind == "record":
             return {"@record": parts[0], **dict(zip(parts[1::2], parts[2::2]))}
+        if kind == "remote":
+            return {"@remote": self.blobs.load(parts[0]), "credentials": parts[1]}
+        if kind == "buckets":
+            spans = [
+                share(pod, pod_count(len(parts[0]), parts[1]), len(parts[0]))
+                for pod in range(pod_count(len(parts[0]), parts[1]))
+            ]
+            return "".join(digest(dumps(parts[0][start:stop]))[:BUCKET_SIZE] for start, stop in spans)
+        if kind == "digest":
+            return self.blobs.identity(parts)
         if kind in ("get", "attr"):
             return self._part(kind, self.blobs.load(parts[0]), parts[1])
         values = list(map(self.to_python, parts))
@@ -167,8 +188,8 @@ class Evaluator:
 
     def _part(self, kind: str, data: Data, key: Data) -> Data:
         tag = tag_of(data)
-        if kind == "attr" and tag == "@file":
-            name = data[tag][1]
+        if kind == "attr" and tag in ("@file", "@remote"):
+            name = data[tag][1] if tag == "@file" else data[tag].rstrip("/").rpartition("/")[2]
             return dict(zip(("name", "stem", "suffix"), (name, *os.path.splitext(name))))[key]
         if type(key) is str and type(data) is dict and tag in ("", "@record", "@enum"):
             return data[key]

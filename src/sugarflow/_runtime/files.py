@@ -19,6 +19,10 @@ def put_path(blobs: Blobs, path: str) -> Data:
 
 def get_path(blobs: Blobs, data: Data, folder: str) -> str:
     """Make a copy of its own in `folder`."""
+    if "@remote" in data:
+        from .remote import fetch
+
+        return fetch(data["@remote"], data["credentials"], folder)
     key, name, kind = data["@file"]
     source, target = blobs.path(key, f"the file {name!r}"), _inside(folder, [name])
     os.makedirs(folder, exist_ok=True)

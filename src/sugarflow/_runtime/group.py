@@ -6,17 +6,34 @@ import os
 import signal
 import sys
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Iterator
 
 from . import wire
+from .calls import Caller
 from .expressions import Variables
-from .plan import Call, Expr, Map, share
+from .plan import Expr, share
 from .pool import Pool
+from .protocol import HOME
 from .records import Record, stopped
 from .scheduler import Scheduler
+from .setup import cores, in_a_pod
 
 if TYPE_CHECKING:
     from .pod import Pod
+    from .worker import Job
+
+
+class _PodPool(Pool):
+    def __init__(self, pod: Pod, size: int, echo: Any) -> None:
+        self.pod, self.installing = pod, threading.Lock()
+        super().__init__(size, echo, warm=not pod.settings.get("requirements"))
+
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
+        if not self.pod.attempt:
+            return iter(())
+        with self.installing:
+            self.pod.install()
+        return super().run(job, protected=protected)
 
 
 def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
@@ -29,12 +46,10 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
     if single:
         ops = {"": pod.op(spec["op"])}
         name, _, number = below[1:].rpartition(".") if mapped else ("", "", "")
-        base: Any = {"name": name, "id": number, "needs": [], "catch": [], "late": {}}
-        call: Call = {**base, "kind": "call", "op": "", "args": inputs, "outputs": fields, "settings": pod.settings()}
-        nodes: Any = [call]
+        call = {"kind": "call", "name": name, "id": number, "needs": [], "catch": [], "late": {}, "op": ""}
+        nodes: Any = [{**call, "args": inputs, "outputs": fields, "settings": pod.settings}]
         if mapped:
-            start, stop = share(*pod.part(), pod.evaluator.zipped(list(sources.values()), frame)[0])
-            single = stop - start == 1
+            single = len(range(*share(*pod.part(), pod.evaluator.zipped(list(sources.values()), frame)[0]))) == 1
     else:
         nodes = spec["nodes"]
         ops = {key: pod.op(op, pod.given[f"CODE_{at}"]) for at, (key, op) in enumerate(spec["ops"].items())}
@@ -49,25 +64,29 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
             pod.steps.append(record)
 
     # A batch's items take turns, since the pod's resources were asked for with one item in mind.
-    pool = Pool(1 if mapped else _processors(), echo)
+    pool = _PodPool(pod, 1 if mapped else pod.settings.get("parallelism") or _processors(pod.settings), echo)
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=pool.stop).start())
-    scheduler = Scheduler(ops, pool, pod.blobs, os.path.dirname(pod.blobs.root), pod.run, pod.origin, keep)
-    scheduler.only_attempt, scheduler.ending = pod.attempt * single, pod.ending()
+    caller = Caller(ops, pool, pod.blobs, HOME, pod.run, lambda settings: in_a_pod(settings, HOME), keep)
+    caller.only_attempt, caller.reuse = max(pod.attempt, 1) * single, pod.reuse()
     if mapped:
-        node: Any = {"nodes": nodes, "sources": sources}
-        items: Map = {**node, "gather": fields, "settings": {"batch": 1000}}
-        passed = scheduler.map(items, [frame], above, pod.part())
+        items: Any = {"nodes": nodes, "sources": sources, "gather": fields, "settings": {"batch": 1000}}
+        passed = Scheduler(caller).map(items, [frame], above, pod.part())
     else:
-        passed = scheduler.nodes(nodes, [frame], pod.address)
+        passed = Scheduler(caller).nodes(nodes, [frame], pod.address)
     pool.close()
     record: Record = pod.steps.pop() if single and pod.steps else {}
     if passed:
         return {**record, "outputs": {name: frame[name] for name in fields}}
-    return {**scheduler.failures[0]} if scheduler.failures else {"error": stopped()}
+    if not pod.attempt:
+        pod.steps.clear()
+        return {}
+    return {**caller.failures[0]} if caller.failures else {"error": stopped()}
 
 
-def _processors() -> int:
-    """What this container may use: its limit if it has one, else the node's."""
+def _processors(settings: dict[str, Any]) -> int:
+    """What this container asked for, or else may use."""
+    if "cpu" in settings:
+        return max(int(cores(settings["cpu"])), 1)
     count = len(os.sched_getaffinity(0))
     try:
         with open("/sys/fs/cgroup/cpu.max") as file:

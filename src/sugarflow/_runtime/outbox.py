@@ -9,9 +9,8 @@ from typing import Any
 from . import wire
 from .blobs import Blobs
 from .data import Data
+from .protocol import RECORD
 from .records import Record
-
-RECORD = "sf-record"
 
 
 class NoArtifactRepository(Exception):

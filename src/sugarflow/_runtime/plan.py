@@ -9,12 +9,19 @@ from .data import Data, Shape, digest, dumps
 
 Expr = List[Any]
 UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
-IN_THE_RUNTIME = ("image", "requirements", "env", "retry", "timeout", "cache", "batch", "parallelism", "cpu", "gpu")
+IN_THE_RUNTIME = (
+    *("image", "requirements", "env", "volumes", "cpu", "gpu", "command_image"),
+    *("retry", "timeout", "cache", "checkpoint", "fresh", "batch", "parallelism"),
+)
 MAX_PODS = 200  # For one map. More items than this share pods.
 MAX_BATCHES = 1000  # With `batch`. Argo can keep the results of no more.
 
 
-class Op(TypedDict):
+class _Optional(TypedDict, total=False):
+    executor: str  # The target, among the files under "_executor/", of what runs the op somewhere else.
+
+
+class Op(_Optional):
     """`target` is "module:name". With `fields`, the result is a record and each field is an output."""
 
     name: str
@@ -57,13 +64,14 @@ class Evaluate(Base):
 
 
 class Block(Base):
-    """A sub-workflow, a branch, or the body of a cleanup."""
+    """A sub-workflow, a branch, or the body of a cleanup or a service."""
 
     kind: Literal["block"]
     nodes: list[Node]
     condition: Expr | None
     taken: str  # The variable that is true once the block has run.
     cleanup: Call | None
+    service: Call | None  # Its outputs are "host" and "port".
     settings: dict[str, Any]
     late: dict[str, list[Expr]]
 
@@ -92,6 +100,7 @@ Node = Union[Call, Evaluate, Block, Map, Loop]
 
 class Plan(TypedDict):
     name: str
+    source: str  # Where it is defined on this machine, as the command line takes it.
     ops: dict[str, Op]
     shapes: dict[str, Shape]  # By variable.
     inputs: dict[str, str]  # Name: variable.
@@ -110,8 +119,8 @@ class Plan(TypedDict):
 def children(node: Node) -> list[Node]:
     if node["kind"] == "call" or node["kind"] == "evaluate":
         return []
-    if node["kind"] == "block" and node["cleanup"]:
-        return [*node["nodes"], node["cleanup"]]
+    if node["kind"] == "block":
+        return [*filter(None, [node["service"]]), *node["nodes"], *filter(None, [node["cleanup"]])]
     return node["nodes"]
 
 
@@ -149,7 +158,9 @@ def share(pod: int, pods: int, items: int) -> tuple[int, int]:
 
 def code_of(op: Op, settings: dict[str, Any]) -> str:
     """A digest of all that decides what an op does with its inputs."""
-    return digest(dumps([op["digest"], *(settings.get(name) for name in ("image", "requirements", "env"))]))
+    return digest(
+        dumps([op["digest"], *(settings.get(name) for name in ("image", "command_image", "requirements", "env"))])
+    )
 
 
 def limit_reached(limit: int) -> str:

@@ -33,7 +33,8 @@ worker.serve()
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, env: dict[str, str]) -> None:
+        self.env = env
         package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         # A session of its own keeps the terminal's Ctrl-C for the runner, which stops steps in order.
         self.process = subprocess.Popen(
@@ -41,7 +42,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ},
+            env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **env},
         )
         self.commands: Any = self.process.stdin
         self.replies: Any = self.process.stdout
@@ -69,6 +70,7 @@ class _Running:
     def __init__(self, job: Job, worker: _Worker, protected: bool) -> None:
         self.job, self.worker, self.protected = job, worker, protected
         self.row, self.shown, self.expired = 0, 0, False
+        self.gpus: list[str] = []
         self.lock = threading.Lock()
 
     def show(self, echo: Callable[[str, str], object], row: int, end: int, *, whole: bool) -> None:
@@ -82,7 +84,7 @@ class _Running:
                 if not chunk:
                     break
                 self.shown += len(chunk)
-                echo(self.job["rows"][row][1].step, chunk.decode("utf-8", "replace"))
+                echo(self.job["rows"][row][1], chunk.decode("utf-8", "replace"))
             self.row += whole
 
     def size(self) -> int:
@@ -98,9 +100,11 @@ class Pool:
 
     concurrent = True
 
-    def __init__(self, size: int, echo: Callable[[str, str], object]) -> None:
+    def __init__(self, size: int, echo: Callable[[str, str], object], *, warm: bool = True) -> None:
         self.size, self.echo = size, echo
-        self.idle = [_Worker()]  # Its start overlaps the runner's own.
+        self.processors: float = size
+        self.gpus = _gpus()
+        self.idle = [_Worker({})] if warm else []  # Its start overlaps the runner's own.
         self.running: set[_Running] = set()
         self.changed = threading.Condition()
         self.stopping, self.closed = threading.Event(), threading.Event()
@@ -108,13 +112,19 @@ class Pool:
 
     def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
         """A record for each row, or up to the one that ended the process. A protected job runs in spite of `stop`."""
+        setup = job["setup"]
         with self.changed:
-            self.changed.wait_for(lambda: len(self.running) < self.size)
+            self.changed.wait_for(lambda: self.closed.is_set() or self._has_room(setup.get("needs", {})))
             if self.closed.is_set() or (self.stopping.is_set() and not protected):
-                self.changed.notify()
                 return
+            os.makedirs(os.path.dirname(job["log"]), exist_ok=True)
             open(job["log"], "wb").close()
-            running = _Running(job, self.idle.pop() if self.idle else _Worker(), protected)
+            running = _Running(job, self._worker(setup.get("env", {})), protected)
+            running.gpus = [gpu for gpu in self.gpus if all(gpu not in it.gpus for it in self.running)][
+                : int(setup.get("needs", {}).get("gpu", 0))
+            ]
+            if running.gpus:
+                setup["env"] = {**setup.get("env", {}), "CUDA_VISIBLE_DEVICES": ",".join(running.gpus)}
             self.running.add(running)
             running.worker.send(job)
         reusable = False
@@ -128,8 +138,35 @@ class Pool:
             with self.changed:
                 self.running.remove(running)
                 self.idle += [running.worker] * reusable
-                self.changed.notify()
+                self.changed.notify_all()
             remove_tree(job["scratch"])
+
+    def _has_room(self, needs: dict[str, float]) -> bool:
+        """A job that asks for more than there is runs alone. A service waits for nothing, since steps wait for it."""
+        held = [it.job["setup"].get("needs", {}) for it in self.running]
+        room = {"cpu": self.processors, "gpu": max(len(self.gpus), 1)}
+        used = {name: sum(it.get(name, 0) for it in held if "service" not in it or name not in room) for name in needs}
+        fits = all(
+            not used[name] or used[name] + amount <= room.get(name, 1) for name, amount in needs.items() if amount
+        )
+        return fits and ("service" in needs or sum("service" not in it for it in held) < self.size)
+
+    def _worker(self, env: dict[str, str]) -> _Worker:
+        """Some variables count only if they are set when Python starts."""
+        early = {
+            name: value
+            for name, value in env.items()
+            if name.startswith(("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "TZ"))
+        }
+        found = next((worker for worker in self.idle if worker.env == early), None)
+        return self.idle.pop(self.idle.index(found)) if found else _Worker(early)
+
+    def end(self, job: Job) -> None:
+        """End a job that would run for ever."""
+        with self.changed:
+            for running in self.running:
+                if running.job is job:
+                    running.worker.send(_KILL)
 
     def _results(self, running: _Running, replies: IO[bytes]) -> Iterator[Record]:
         job, timer, started = running.job, None, time.time()
@@ -142,7 +179,7 @@ class Pool:
             except ValueError:  # The process was killed in the middle of a line.
                 continue
             if message is True:
-                timer = threading.Timer(job["timeout"], running.expire)
+                timer = threading.Timer(job["setup"]["timeout"], running.expire)
                 timer.daemon = True
                 timer.start()
             elif type(message) is int:
@@ -160,7 +197,7 @@ class Pool:
             log = (os.path.basename(job["log"]), running.shown, running.size())
             running.show(self.echo, running.row, log[2], whole=True)
             how = f"was killed by signal {-message}" if message < 0 else f"ended with exit code {message}"
-            error = timed_out(job["timeout"]) if running.expired else crash(f"its process {how}")
+            error = timed_out(job["setup"]["timeout"]) if running.expired else crash(f"its process {how}")
             error = stopped() if self.stopping.is_set() and not running.protected else error
             yield {"started": started, "finished": time.time(), "error": error, "log": log}
 
@@ -198,3 +235,10 @@ class Pool:
             worker.close()
         for worker in idle:
             worker.replies.close()
+
+
+def _gpus() -> list[str]:
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return list(filter(None, os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
+    devices = [name for name in os.listdir("/dev") if name.startswith("nvidia")] if os.path.isdir("/dev") else []
+    return list(map(str, range(sum(name[6:].isdigit() for name in devices))))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-from typing import TypedDict
+from functools import lru_cache
+from typing import Iterable, TypedDict
 
 from .data import Data, digest
-from .plan import RetryRule, path_of
+from .plan import Node, RetryRule, address_of, children, path_of
 
 _FATAL, _TRANSIENT = "FatalError", "TransientError"
 _RUNTIME = os.path.dirname(os.path.abspath(__file__))
@@ -29,6 +30,9 @@ class Record(TypedDict, total=False):
     inputs: dict[str, str]
     identity: str  # Of code, image and inputs: equal for attempts that can stand for each other.
     key: str
+    call: str  # The ids in its address.
+    fresh: bool  # It reads data from outside, so its identity does not say what it gives.
+    reused: str  # Where its outputs came from, if it did not run.
     started: float
     finished: float
     outputs: dict[str, Data]
@@ -43,12 +47,25 @@ class Record(TypedDict, total=False):
 def new_record(origin: str, address: str, index: tuple[int, ...], code: str, inputs: dict[str, str]) -> Record:
     """`origin` is the first run of a line of resumes, and `code` covers the image too."""
     identity = digest(code + repr(sorted(inputs.items())))
-    place = re.sub(r"/[^/]*\.", "/", address)  # Ids alone: names change when a call is inserted.
-    key = digest(f"{origin}{place}{index}{identity}")
-    return {"step": path_of(address, index), "code": code, "inputs": inputs, "identity": identity, "key": key}
+    call = ids_in(address)
+    key = digest(f"{origin}{call}{index}{identity}")
+    return {
+        "step": path_of(address, index),
+        "call": call,
+        "code": code,
+        "inputs": inputs,
+        "identity": identity,
+        "key": key,
+    }
 
 
-def error_of(error: BaseException, *, fatal: bool = False) -> Error:
+@lru_cache(maxsize=1024)
+def ids_in(address: str) -> str:
+    """An address without its names, which change when a call is inserted."""
+    return re.sub(r"/[^/]*\.", "/", address)
+
+
+def error_of(error: BaseException, *, fatal: bool = False, secrets: Iterable[str] = ()) -> Error:
     import traceback
 
     report = traceback.TracebackException.from_exception(error)
@@ -56,9 +73,11 @@ def error_of(error: BaseException, *, fatal: bool = False) -> Error:
         frame for frame in report.stack if not frame.filename.startswith((_RUNTIME, "<frozen importlib"))
     ]
     text = "".join(report.format()) if report.stack else ""
-    sys.stderr.write("" if fatal else text)
     bases = [cls.__name__ for cls in type(error).__mro__] + [_FATAL] * fatal
     message = f"the op called sys.exit({error.code!r})" if isinstance(error, SystemExit) else str(error).strip()
+    for secret in filter(None, secrets):
+        text, message = text.replace(secret, "***"), message.replace(secret, "***")
+    sys.stderr.write("" if fatal else text)
     return {"type": bases[0], "message": message[:2000], "traceback": text[-4000:], "bases": bases}
 
 
@@ -84,3 +103,12 @@ def will_retry(rule: RetryRule | None, attempt: int, error: Error) -> bool:
 def failure_of(record: Record) -> Data:
     error = record["error"]
     return {"@record": "Failure", "step": record["step"], "error_type": error["type"], "message": error["message"]}
+
+
+def calls_in(nodes: list[Node], parent: str = "") -> list[str]:
+    """The ids of every call."""
+    found = []
+    for node in nodes:
+        address = address_of(node, parent) + "/-" * (node["kind"] in ("map", "loop"))
+        found += [ids_in(address)] if node["kind"] == "call" else calls_in(children(node), address)
+    return found

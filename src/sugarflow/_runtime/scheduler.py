@@ -6,50 +6,34 @@ items goes through a map's body together and shares a process for each call.
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections import deque
+from functools import partial
 from itertools import count, islice
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Callable, Iterator, List, Protocol
+from typing import Any, Callable, Iterator
 
-from .api import Context, Failure
-from .blobs import Blobs
+from .calls import Caller, Frames
 from .data import Data, dumps
-from .expressions import Evaluator, LimitError, Variables, variables_in
+from .expressions import LimitError, Variables
 from .plan import (
     UNSEEN,
     Block,
-    Call,
     Evaluate,
     Loop,
     Map,
     Node,
-    Op,
     address_of,
     children,
-    code_of,
     limit_reached,
     path_of,
     share,
 )
-from .records import Record, error_of, failure_of, new_record, will_retry
+from .records import Record, error_of
 
-if TYPE_CHECKING:
-    from .worker import Job
-
-Frames = List[Variables]
 _MAX_BATCH = 1000
 _INLINE = 1 << 14
-
-
-class Workers(Protocol):
-    size: int
-    concurrent: bool
-    stopping: threading.Event
-
-    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]: ...
 
 
 class _Threads:
@@ -78,25 +62,9 @@ class _Threads:
 
 
 class Scheduler:
-    def __init__(
-        self,
-        ops: dict[str, Op],
-        workers: Workers,
-        blobs: Blobs,
-        folder: str,
-        run: str,
-        origin: str,
-        keep: Callable[[Record], object],
-    ) -> None:
-        """Logs and work folders go under `folder`. `keep` gets each record as it is made."""
-        self.ops, self.workers, self.blobs, self.folder = ops, workers, blobs, folder
-        self.run, self.origin, self.keep = run, origin, keep
-        self.evaluator = Evaluator(blobs)
-        self.failures: list[Record] = []
-        self.ending: tuple[str, tuple[Failure, ...]] = ("Running", ())  # What `context()` says of the run.
-        self.only_attempt = 0  # Set where Argo does the retrying.
-        self.jobs = count()
-        os.makedirs(os.path.join(folder, "logs"), exist_ok=True)
+    def __init__(self, caller: Caller) -> None:
+        self.caller, self.call, self.keep = caller, caller.call, caller.keep
+        self.workers, self.blobs, self.evaluator = caller.workers, caller.blobs, caller.evaluator
 
     def nodes(self, nodes: list[Node], frames: Frames, address: str, limit: int = 0) -> Frames:
         """Run each node once those that it needs have ended. Gives the frames for which all succeeded."""
@@ -150,13 +118,8 @@ class Scheduler:
             except Exception as error:
                 now, step = time.time(), path_of(address, frame.index)
                 record: Record = {"step": step, "attempt": 1, "started": now, "finished": now}
-                self._fail({**record, "error": error_of(error, fatal=True)}, final=True)
+                self.caller.fail({**record, "error": error_of(error, fatal=True)}, final=True)
         return passed
-
-    def _fail(self, record: Record, *, final: bool) -> None:
-        record["status"], record["final"] = "Failed", final
-        self.failures += [record] * final
-        self.keep(record)
 
     def evaluate(self, node: Evaluate, frames: Frames, address: str) -> Frames:
         def assign(frame: Variables) -> None:
@@ -172,7 +135,14 @@ class Scheduler:
         taken = [frame for frame in frames if frame[node["taken"]]]
         passed = [frame for frame in frames if not frame[node["taken"]]]
         self._skip(node, passed, address.rpartition("/")[0])
-        ended = self.nodes(node["nodes"], taken, address, node["settings"].get("parallelism", 0)) if taken else []
+        body = partial(self.nodes, node["nodes"], address=address, limit=node["settings"].get("parallelism", 0))
+        if service := node["service"]:
+            from .service import serve
+
+            where = address_of(service, address)
+            ended = [it for frame in taken for it in serve(self.caller, service, frame, where, partial(body, [frame]))]
+        else:
+            ended = body(taken) if taken else []
         if node["cleanup"]:
             cleaned = self.call(node["cleanup"], taken, address_of(node["cleanup"], address), protected=True)
             ended = _among(ended, cleaned)
@@ -271,90 +241,6 @@ class Scheduler:
             else None
             for owner, some in owners.items()
         }
-
-    def call(self, node: Call, frames: Frames, address: str, *, protected: bool = False) -> Frames:
-        rule, attempt = node["settings"].get("retry"), self.only_attempt or 1
-        passed: Frames = []
-        again: list[_Row] = []
-
-        def end(row: _Row, result: Record) -> None:
-            frame = row[0]
-            record: Record = {**row[2], **result, "attempt": attempt}
-            if "error" not in record:
-                record["status"] = "Succeeded"
-                frame.update({name: record["outputs"][field] for field, name in node["outputs"].items()})
-                frame.update(zip(node["catch"], (True, None)))
-                self.keep(record)
-                passed.append(frame)
-            elif will_retry(rule, attempt, record["error"]) and not self.only_attempt:
-                self._fail(record, final=False)
-                again.append(row)
-            elif node["catch"] and not self.workers.stopping.is_set():
-                frame.update(zip(node["catch"], (False, failure_of(record))))
-                self._fail(record, final=False)
-                passed.append(frame)
-            else:
-                self._fail(record, final=True)
-
-        fixed, rows = self._rows(node, frames, address, end)
-        while rows:
-            ended = 0
-            for result in self.workers.run(self._job(node, fixed, rows, attempt), protected=protected):
-                if result.get("status") == "Running":
-                    self.keep({**rows[0][2], **result, "attempt": attempt})
-                else:
-                    end(rows[ended], result)
-                    ended += 1
-            rows = rows[ended:] if ended else []  # A crash leaves the rows after it for a new process.
-            if again and not rows:
-                delay = rule["backoff"] * 2 ** (attempt - 1)
-                time.sleep(delay) if protected else self.workers.stopping.wait(delay)
-                rows, again, attempt = again, [], attempt + 1
-        return passed
-
-    def _rows(
-        self, node: Call, frames: Frames, address: str, end: Callable[[_Row, Record], None]
-    ) -> tuple[dict[str, Data], list[_Row]]:
-        """The arguments that all frames share, which are evaluated and sent once, and a row for each frame."""
-        shared = [
-            name
-            for name, expr in node["args"].items()
-            if all(frame[used] is frames[0][used] for used in variables_in(expr) for frame in frames)
-        ]
-        code = code_of(self.ops[node["op"]], node["settings"])
-        fixed: dict[str, Data] = {}
-        digests: dict[str, str] = {}
-        rows = []
-        for frame in frames:
-            try:
-                if len(digests) < len(shared):
-                    fixed = {name: self.evaluator.evaluate(node["args"][name], frame) for name in shared}
-                    digests = {name: self.blobs.identity(data) for name, data in fixed.items()}
-                args = {k: self.evaluator.evaluate(expr, frame) for k, expr in node["args"].items() if k not in fixed}
-                inputs = {**digests, **{name: self.blobs.identity(data) for name, data in args.items()}}
-                rows.append((frame, args, new_record(self.origin, address, frame.index, code, inputs)))
-            except Exception as error:
-                record = new_record(self.origin, address, frame.index, code, {})
-                now = time.time()
-                end((frame, {}, record), {"started": now, "finished": now, "error": error_of(error, fatal=True)})
-        return fixed, rows
-
-    def _job(self, node: Call, fixed: dict[str, Data], rows: list[_Row], attempt: int) -> Job:
-        number = next(self.jobs)
-        return {
-            "op": self.ops[node["op"]],
-            "fixed": fixed,
-            "rows": [(args, Context(self.run, it["step"], attempt, it["key"], *self.ending)) for _, args, it in rows],
-            "timeout": node["settings"].get("timeout", 0),
-            "env": node["settings"].get("env", {}),
-            "blobs": (self.blobs.root, self.blobs.elsewhere),
-            "scratch": os.path.join(self.folder, "scratch", str(number)),
-            "log": os.path.join(self.folder, "logs", f"{number}.log"),
-        }
-
-
-if TYPE_CHECKING:
-    _Row = tuple[Variables, dict[str, Data], Record]
 
 
 def _among(frames: Frames, others: Frames) -> Frames:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import update_wrapper
+from importlib import import_module
 from typing import Any
 
 from . import api, markers
@@ -43,6 +44,9 @@ class _Function:
     def __reduce__(self) -> str:
         return self.__qualname__
 
+    def map(self, /, *lists: Any, **fixed: Any) -> list[Any]:
+        return [self(*row, **fixed) for row in zip(*lists)]
+
     def options(self, **settings: Any) -> _Function:
         return self
 
@@ -81,10 +85,24 @@ def plain_function(target: Any) -> Any:
     return execute
 
 
+# Names whose modules are in a pod only if its code mentions them.
+ON_DEMAND = {
+    **dict.fromkeys(("command", "shell", "CommandError"), "commands"),
+    "register_codec": "objects",
+    "Executor": "executor",
+}
+_ONLY_FOR_WIRING = ("approval", "http", "list_remote", "loop", "merge", "publish", "remote")
+
+
 def _missing(name: str) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise api.FatalError(f"{name}() is for building a workflow. Call it there, and pass its result to this op")
+
     if name.startswith("_"):
         raise AttributeError(name)
-    return _Inert()
+    if name in ON_DEMAND:
+        return getattr(import_module(f"{__package__}.{ON_DEMAND[name]}"), name)
+    return refuse if name in _ONLY_FOR_WIRING else _Inert()
 
 
 _WORKING = {
@@ -97,4 +115,4 @@ _WORKING = {
     "workflow": op,
     "OP": OP,
 }
-NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled", "register_codec"]}
+NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled"]}

@@ -28,6 +28,7 @@ _ANY_OF_TAG: dict[str, Shape] = {
     "@number": ["float"],
     "@dict": ["dict", ANY, ANY],
     "@file": ["Path"],
+    "@remote": ["Path"],
 }
 
 
@@ -117,9 +118,11 @@ class Encoder(_Walk):
         find_class: Callable[[str], Any],
         put_path: Callable[[str], Data],
         put_items: Callable[[Iterable[Data]], Data] = list,
+        folder: Callable[[], str] | None = None,
     ) -> None:
+        """`folder` gives a place to write objects to. Without it they are only checked."""
         super().__init__(find_class)
-        self.put_path, self.put_items = put_path, put_items
+        self.put_path, self.put_items, self.folder = put_path, put_items, folder
 
     def convert(self, value: Any, shape: Shape) -> Data:
         kind, plain = shape[0], _PLAIN.get(type(value))
@@ -130,7 +133,9 @@ class Encoder(_Walk):
         if kind == "Any":
             return self.convert(value, self._shape_of(value))
         if kind == "union":  # The member that names the very type goes first: True is an int too.
-            members = sorted(shape[1:], key=lambda member: (member[0] != plain, member[0] != "Enum"))
+            members = sorted(
+                shape[1:], key=lambda member: (member[0] != plain, member[0] != "Enum", member[2:3] == ["pickle"])
+            )
             return self.either(value, members, lambda: _unlike(value, shape))
         if kind == "recursive":
             return self.convert(value, self.records[shape[1]])
@@ -142,7 +147,17 @@ class Encoder(_Walk):
             return value
         if kind in scalars.CLASSES and scalars.kind_of(value) in (kind, "datetime" if kind == "date" else kind):
             return scalars.encode(value, scalars.kind_of(value))
-        if kind == "Path" and isinstance(value, os.PathLike):
+        if kind == "NestedDict":
+            return self.convert(value, _one_level_of(shape))
+        if kind == "object" and (shape[2] == "pickle" or isinstance(value, self.find_class(shape[1]))):
+            from . import objects
+
+            return self.folder and objects.encode(value, shape, self.find_class, self.folder(), self.put_path)
+        if kind == "field":
+            from .objects import model_field
+
+            return self.convert(model_field(self.find_class(shape[1]), shape[2]).dump_python(value, mode="json"), ANY)
+        if kind == "Path" and (isinstance(value, os.PathLike) or (shape[1:] and isinstance(value, str))):
             return self.put_path(os.fspath(value))
         if kind in _COLLECTIONS and isinstance(value, _COLLECTIONS[kind]):
             items = list(self.each(value, shape[1]))
@@ -174,7 +189,11 @@ class Encoder(_Walk):
                 f"is a {type(value).__name__}, which would arrive as a {name} and lose what it adds. "
                 f"Declare {type(value).__name__}, or a union that has it"
             )
-        return {"@record": name, **self.fields({field: getattr(value, field) for field in shape[2]}, shape)}
+        data = {"@record": name, **self.fields({field: getattr(value, field) for field in shape[2]}, shape)}
+        if hasattr(value, "model_fields_set"):
+            data["@set"] = sorted(value.model_fields_set)
+            data["@more"] = self.at("model_extra", [value.model_extra, value.__pydantic_private__], ANY)
+        return data
 
     def _shape_of(self, value: object) -> Shape:
         kind = "Path" if isinstance(value, os.PathLike) else scalars.kind_of(value)
@@ -182,6 +201,10 @@ class Encoder(_Walk):
         if shape is None:
             raise Mismatch(f"is a {type(value).__name__}, but Any carries only built-in types. Declare its type")
         return shape
+
+
+def _one_level_of(nested: Shape) -> Shape:
+    return ["union", nested[1], ["None"], ["list", nested], ["dict", ["union", ["str"], ["int"]], nested]]
 
 
 def _numpy_scalar() -> Any:
@@ -244,8 +267,18 @@ class Decoder(_Walk):
                 return scalars.decode(data, tag[1:])
             except (ValueError, ArithmeticError):
                 raise Mismatch(f"is {data[tag]!r}, which is not a {kind}") from None
-        if kind == "Path" and tag == "@file":
-            return self.get_path(data)
+        if kind == "Path" and tag in ("@file", "@remote"):
+            return os.fspath(self.get_path(data)) if shape[1:] else self.get_path(data)
+        if kind == "NestedDict":
+            return self.convert(data, _one_level_of(shape))
+        if kind == "object" and tag == "@object" and data[tag] == shape[2].partition(":")[0]:
+            from . import objects
+
+            return objects.decode(data, shape, self.find_class, self.get_path(data["file"]))
+        if kind == "field":
+            from .objects import model_field
+
+            return model_field(self.find_class(shape[1]), shape[2]).validate_json(dumps(self.convert(data, ANY)))
         if kind == "list" and type(data) is list:
             return list(self.each(self.blobs.items(data), shape[1]))
         if kind in STREAMS and (type(data) is list or tag in ("@tuple", "@set", "@frozenset")):
@@ -272,7 +305,12 @@ class Decoder(_Walk):
         cls = self.find_class(shape[1])
         if shape[0] == "Enum":
             return cls(self.convert(data["value"], ANY))
-        fields = self.fields({name: item for name, item in data.items() if name != "@record"}, shape)
+        fields = self.fields({name: item for name, item in data.items() if name[0] != "@"}, shape)
+        if hasattr(cls, "model_construct"):  # Its validators have had their turn.
+            extra, private = self.convert(data.get("@more", [None, None]), ANY)
+            model = cls.model_construct(set(data.get("@set", fields)), **fields, **(extra or {}))
+            object.__setattr__(model, "__pydantic_private__", private or model.__pydantic_private__)
+            return model
         if issubclass(cls, tuple):
             return cls(**fields)
         # Not through __init__, where __post_init__ would change the fields a second time.

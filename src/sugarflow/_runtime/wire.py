@@ -45,6 +45,12 @@ def expression_of(text: str) -> Expr:
     return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]  # type: ignore[no-any-return]
 
 
+def value_of(text: str, blobs: Blobs) -> Data:
+    from .expressions import Evaluator, Variables
+
+    return Evaluator(blobs).evaluate(expression_of(text), Variables())
+
+
 def keys_in(text: str) -> list[str]:
     return [part.partition('"')[0] for part in text.split(MARK)[1:]]
 
@@ -102,7 +108,8 @@ class Packer:
         """A pod's share of a gathered list. With its final comma it is not JSON, so Argo leaves it as it is."""
         items = self._inline_if_small(items)
         if not self._fits(items):
-            items = self.blobs.put_items(self.blobs.items(items))
+            single = len(items) == 1 and tag_of(items[0]) != "@items"
+            items = [self.blobs.put_value(items[0])] if single else self.blobs.put_items(self.blobs.items(items))
         if self.blobs.named_in(items):
             items = [{**self._envelope("", items, {}), "@": items[0]}, *items[1:]]
         return to_text(items)[1:-1] + ","

@@ -12,11 +12,12 @@ import sys
 from contextlib import suppress
 from typing import IO, Any, TypedDict
 
-from . import api, code, shim
+from . import code, shim
 from .attempt import Attempts, leave
 from .blobs import Blobs
 from .data import Data, dumps
 from .plan import Op
+from .setup import Setup
 
 _INLINE = 1 << 16
 
@@ -26,9 +27,8 @@ class Job(TypedDict):
 
     op: Op
     fixed: dict[str, Data]
-    rows: list[tuple[dict[str, Data], api.Context]]
-    timeout: float
-    env: dict[str, str]
+    rows: list[tuple[dict[str, Data], str, str, str]]  # Arguments, path, idempotency key and checkpoint.
+    setup: Setup
     blobs: tuple[str, dict[str, str]]
     scratch: str
     log: str
@@ -89,20 +89,20 @@ def _work(line: bytes, replies: IO[bytes]) -> None:
         log = os.open(job["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        os.environ.update(job["env"])
+        os.environ.update(job["setup"].get("env", {}))
         code.install(op["code"], op["origins"], os.path.join(job["scratch"], "code"))
         attempts = Attempts(
             op,
+            job["setup"],
             lambda: shim.plain_function(code.find(op["target"])),
             code.find,
             blobs,
             job["scratch"],
-            reply if job["timeout"] else bool,
+            reply if job["setup"].get("timeout") else bool,
         )
-        for args, fields in job["rows"]:
-            context = api.Context(*fields[:-1], tuple(api.Failure(*failure) for failure in fields[-1]))
+        for args, *names in job["rows"]:
             start = os.lseek(log, 0, os.SEEK_END)
-            record = attempts.run({**job["fixed"], **args}, context)
+            record = attempts.run({**job["fixed"], **args}, *names)
             for field, data in record.get("outputs", {}).items():
                 if type(data) in (str, list, dict) and len(dumps(data)) > _INLINE:
                     record["outputs"][field] = (

@@ -7,6 +7,7 @@ import builtins
 import inspect
 import os
 import re
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -35,20 +36,23 @@ class _Slice:
 
 
 class Bundle:
-    def __init__(self, project: Project, definition: Definition, classes: list[type]) -> None:
+    def __init__(self, project: Project, definition: Definition, classes: list[type], value: Any = None) -> None:
+        """With `value`, it ships what makes that object in place of the op, and `target` is its source."""
         self.project, self.definition = project, definition
         self.problems: list[Problem] = []
         self.packages: dict[str, Place] = {}  # Those that the image must have, and where each is imported.
         self.slices: dict[str, _Slice] = {}
         self.imported: set[str] = set()
         project.imported_lines.setdefault(definition.place.file, definition.lines)
-        self.home = project.home_of(definition.owner, own=True) if hasattr(definition.inner, "__module__") else None
+        owner = definition.owner if value is None else type(value)
+        self.home = project.home_of(owner, own=True) if hasattr(inspect.unwrap(owner), "__module__") else None
         self.own_package = self.home.name.partition(".")[0] if self.home else ""
         try:
-            self.target = self._ship_op()
+            self.target = self._ship_op() if value is None else source_for(value, self._imported)
             for cls in classes:
                 self._ship(cls, definition.enclosing)
-            while any([self._add_changers(part) for part in list(self.slices.values())]):
+                self._ship_codec(cls)
+            while sum(self._add_changers(part) for part in list(self.slices.values())):
                 pass
         except NotPlain as error:
             self.target = ""
@@ -72,6 +76,31 @@ class Bundle:
         assert self.home
         self._capture(self._slice(self.home), "_instance", definition.target, definition.enclosing)
         return f"{self.home.name}:<locals>._instance"
+
+    def classes(self) -> list[type]:
+        """The classes that it ships from the top level of the user's modules."""
+        found = [part.module.names.get(name) for part in self.slices.values() for name in sorted(part.names)]
+        return [
+            it for it in found if isinstance(it, type) and not hasattr(it, "_template") and self.project.home_of(it)
+        ]
+
+    def _imported(self, thing: Any) -> str:
+        module, _, name = self._ship(thing, {}).partition(":")
+        if "<locals>" in name:
+            raise NotPlain(f"{name.rpartition('.')[2]} is defined inside a function. Move it to the top level")
+        return f"__import__({module!r}, fromlist='*').{name}"
+
+    def _ship_codec(self, cls: type) -> None:
+        objects = sys.modules.get("sugarflow._runtime.objects")
+        if codec := objects and objects.CODECS.get(cls):
+            module = codec.place and self.project.of_globals(codec.place[0], own=True)
+            statements = [it for it in module.statements if "register_codec" in it.text] if module else []
+            statements = [it for it in statements if it.line <= codec.place[1] <= (it.node.end_lineno or 0)]
+            if not statements:
+                raise NotPlain(
+                    f"the codec of {cls.__name__} is not registered at the top level of a module. Move it there"
+                )
+            self._add(self._slice(module), statements[-1])
 
     def _slice(self, module: Module) -> _Slice:
         if module.name not in self.slices:
@@ -111,7 +140,7 @@ class Bundle:
                 return f"{module.name}:{name}"
         raise NotPlain(
             f"the source of {inner.__name__} is not a `def` of {module.path} as it is now. Write it with `def`, "
-            "apply decorators with `@`, and reload the module if the file has changed"
+            "apply decorators with `@`, and reload the module if the file has changed. A local run with inline=True needs no source"
         )
 
     def _nested_definition(self, module: Module, target: Any) -> Statement | None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from .._errors import Place, Problem
 from .._ops.definition import Definition
-from .._ops.shapes import classes_in, splits_into_fields
-from .._runtime.code import Code
-from .._runtime.data import digest, dumps
+from .._ops.shapes import classes_in, parts, splits_into_fields
+from .._runtime.code import EXECUTOR, Code
+from .._runtime.data import Shape, digest, dumps
 from .._runtime.plan import Op
 from .bundle import Bundle
 from .included import included
@@ -27,9 +27,21 @@ class Shipper:
     def __init__(self) -> None:
         self.project = Project()
         self.done: dict[tuple[Any, ...], Shipped] = {}
+        self.pickled: list[type] = []
 
-    def ship(self, definition: Definition, settings: Mapping[str, Any]) -> Shipped:
-        key = (definition, *(tuple(settings.get(name, ())) for name in ("include", "python_packages")))
+    def ship_all(self, calls: Mapping[Any, tuple[Definition, Mapping[str, Any]]]) -> dict[Any, Shipped]:
+        """An op that reads a pickle also gets the classes of the ops that write one, since it may hold those."""
+        writers = {it for it, _ in calls.values() if _pickles(it.signature.result or ["None"])}
+        bundles = [Bundle(self.project, it, []) for it in sorted(writers, key=lambda it: it.place)]
+        self.pickled = [cls for bundle in bundles for cls in bundle.classes()]
+        return {call: self._once(*found) for call, found in calls.items()}
+
+    def _once(self, definition: Definition, settings: Mapping[str, Any]) -> Shipped:
+        key = (
+            definition,
+            id(settings.get("executor")),
+            *(tuple(settings.get(name, ())) for name in ("include", "python_packages")),
+        )
         if key not in self.done:
             self.done[key] = self._ship(definition, settings)
         return self.done[key]
@@ -38,7 +50,10 @@ class Shipper:
         signature = definition.signature
         result = signature.result or ["None"]
         classes = [cls for shape in (*signature.inputs.values(), result) for cls in classes_in(shape)]
+        classes += self.pickled if any(map(_pickles, signature.inputs.values())) else []
         bundle = Bundle(self.project, definition, list(dict.fromkeys(classes)))
+        if any(part[2:] == ["pandas"] for shape in (*signature.inputs.values(), result) for part in parts(shape)):
+            bundle.packages.setdefault("pyarrow", definition.place)
         code, origins = bundle.code()
         extra: Code = {}
         for name, root in (("python_packages", None), ("include", _root(bundle, origins))):
@@ -55,14 +70,24 @@ class Shipper:
             "target": bundle.target,
             "code": code,
             "origins": origins,
-            "digest": digest(dumps([bundle.target, texts, signature.inputs, result]))[:16],
+            "digest": digest(dumps([bundle.target or id(definition), texts, signature.inputs, result]))[:16],
             "inputs": signature.inputs,
             "result": result,
             "fields": splits_into_fields(result),
             "positional": signature.positional,
         }
+        if executor := settings.get("executor"):  # Apart from the op, whose imports may exist only where it runs.
+            own = Bundle(self.project, definition, [], executor)
+            files = {**own.code()[0], "_made.py": [(0, f"executor = {own.target}\n")]}
+            code.update({EXECUTOR + name: pieces for name, pieces in files.items()})
+            op["executor"] = "_made:executor"
+            return Shipped(op, [*bundle.problems, *own.problems], own.packages)
         shipped = {name.partition("/")[0].removesuffix(".py") for name in extra}
         return Shipped(op, bundle.problems, {name: at for name, at in bundle.packages.items() if name not in shipped})
+
+
+def _pickles(shape: Shape) -> bool:
+    return any(part[2:] == ["pickle"] for part in parts(shape))
 
 
 def _root(bundle: Bundle, origins: Mapping[str, str]) -> str:

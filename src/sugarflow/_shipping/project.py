@@ -46,7 +46,10 @@ class Project:
         target = inspect.unwrap(target)
         home = sys.modules.get(target.__module__)
         names = getattr(target, "__globals__", None) or (vars(home) if home else {})
-        name = module_name(names.get("__name__", target.__module__))
+        return self.of_globals(names or {"__name__": target.__module__}, own=own)
+
+    def of_globals(self, names: Mapping[str, Any], *, own: bool) -> Module | None:
+        name = module_name(names["__name__"])
         location = None if names.get("__name__") == "__main__" else locate(name, name.partition(".")[0] * own)
         return None if location and location.kind != "local" else self._module(name, names.get("__file__", ""), names)
 

@@ -9,13 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import SugarflowError, suggest
-from .._ops.shapes import fields_of, members
-from .._runtime import scalars
-from .._runtime.data import Shape, describe
-from .._runtime.values import ANY, MAX_DEPTH, STREAMS
+from ._errors import SugarflowError, suggest
+from ._ops.shapes import fields_of, members
+from ._runtime import scalars
+from ._runtime.data import Shape, describe
+from ._runtime.values import ANY, MAX_DEPTH, STREAMS
 
-_BOOLS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_BOOLS = {
+    **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0"), False),
+}
 _NULLS = ("null", "Null", "NULL", "None", "~", "")
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _TEXTUAL = ("str", "Path", "Literal", "Enum", "None", "int", "float", "bool", *scalars.CLASSES)
@@ -55,9 +58,7 @@ def read_inputs(pairs: Sequence[str], file: str | None, shapes: Mapping[str, Sha
                 f"-p {pair[:80]} " + ("is given twice." if equals else "has no value. Write -p name=value.")
             )
         seen.add(name)
-        kinds = {member[0] for member in members(shapes.get(name, ANY))}
-        structured = text.lstrip()[:1] in ("[", "{") and not kinds <= {*_TEXTUAL} and name in shapes
-        given[name] = _parsed_option(name, text) if structured else _Bare(text), f"-p {name}", ""
+        given[name] = _parsed_option(f"-p {name}", text, shapes.get(name, ["str"])), f"-p {name}", ""
     values, faults = {}, []
     for name, (tree, where, folder) in given.items():
         try:
@@ -71,11 +72,20 @@ def read_inputs(pairs: Sequence[str], file: str | None, shapes: Mapping[str, Sha
     return values
 
 
-def _parsed_option(name: str, text: str) -> Any:
+def read_option(label: str, text: str, shape: Shape) -> Any:
+    try:
+        return _Reader("", option=True).read(_parsed_option(label, text, shape), shape, 0)
+    except _Unreadable as error:
+        raise SugarflowError(f"{label}{error}") from None
+
+
+def _parsed_option(label: str, text: str, shape: Shape) -> Any:
+    if text.lstrip()[:1] not in ("[", "{") or all(member[0] in _TEXTUAL for member in members(shape)):
+        return _Bare(text)
     try:
         return _json(text)
     except (ValueError, RecursionError):
-        return _yaml(text, f"-p {name}")
+        return _yaml(text, label)
 
 
 def _parsed_file(file: str) -> Any:
@@ -204,7 +214,7 @@ class _Reader:
             if kind == "timedelta":
                 from datetime import timedelta
 
-                from .._ops.formats import seconds
+                from ._ops.formats import seconds
 
                 return timedelta(seconds=seconds(float(trimmed) if _JSON_SCALAR.fullmatch(trimmed) else trimmed))
             if kind == "bytes":

@@ -1,0 +1,1 @@
+"""Steps that reach outside the run, built from ordinary ops and settings."""
