@@ -1,4 +1,4 @@
-# A workflow's pods report their results to the controller, and need nothing else.
+# A workflow's pods report their results to the controller.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -12,6 +12,13 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
     verbs: [create, patch]
+  # Only for workflows with delete_artifacts=.
+  - apiGroups: [argoproj.io]
+    resources: [workflowartifactgctasks]
+    verbs: [list, watch]
+  - apiGroups: [argoproj.io]
+    resources: [workflowartifactgctasks/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,7 +7,12 @@ metadata:
 rules:
   - apiGroups: [argoproj.io]
     resources: [workflows]
-    verbs: [create, get, list, watch, patch, delete]
+    verbs: [create, get, list, watch, update, patch, delete]
+
+  # `sugarflow deploy` and `sugarflow submit --from`.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtemplates, cronworkflows, workfloweventbindings]
+    verbs: [create, get, update, patch]
 
   # Logs, and the reason why a pod does not start. Argo Server watches where a direct client lists.
   - apiGroups: [""]

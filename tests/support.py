@@ -1,5 +1,6 @@
 """What tests share: the back ends, and ways to run the command line and other tools."""
 
+import base64
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ import sys
 import textwrap
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,14 @@ class ClusterBackend(Backend):
         self.started.append((name, cluster))
         return attach(name, cluster=cluster or Cluster())
 
+    def store(self):
+        from obstore.store import S3Store
+
+        keys = json.loads(kubectl("get", "secret", "minio", "-o", "json"))["data"]
+        access, secret = (base64.b64decode(keys[name]).decode() for name in ("accesskey", "secretkey"))
+        options = {"endpoint": os.environ["TEST_S3_ENDPOINT"], "access_key_id": access, "secret_access_key": secret}
+        return S3Store("artifacts", client_options={"allow_http": True}, **options)
+
     def status(self, run):
         return connect(dict(self.started)[run.name]).get(run.name)["status"]
 
@@ -136,6 +145,21 @@ def run_file(backend, target, *arguments, **options):
         backend.adopt(name)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@contextmanager
+def applied(*objects):
+    """Kubernetes objects that exist for the length of a test."""
+    text = yaml.safe_dump_all(objects)
+    kubectl("apply", "-f", "-", stdin=text)
+    try:
+        yield
+    finally:
+        kubectl("delete", "--wait=false", "--ignore-not-found", "-f", "-", stdin=text)
+
+
+def unique(name):
+    return f"{name}-{os.urandom(4).hex()}"
 
 
 def manifest_of(workflow):

@@ -129,9 +129,9 @@ def _load(source: str) -> tuple[ModuleType, Workflow | None]:
             if name not in sys.modules:
                 spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
                 assert spec
-                assert spec.loader
                 sys.modules[name] = module = module_from_spec(spec)
-                spec.loader.exec_module(module)
+                with open(file, "rb") as source_file:  # Not from bytecode, which misses an edit within the second.
+                    exec(compile(source_file.read(), file, "exec", dont_inherit=True), vars(module))
             elif os.path.abspath(getattr(sys.modules[name], "__file__", None) or "") != file:
                 raise SugarflowError(f"{source} has the name of another module, {name}. Rename the file.")
         return sys.modules[name], None

@@ -20,7 +20,7 @@ from .._runtime.scheduler import Scheduler
 from .._starting import Reusing
 from .run import ClusterRun
 
-_NEEDED = ("step", "call", "key", "code", "identity", "status", "texts")
+_NEEDED = ("step", "call", "key", "made_by", "code", "identity", "status", "texts")
 
 
 def resumed_from(

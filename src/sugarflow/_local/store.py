@@ -85,7 +85,7 @@ class StoredRun:
         return str(self.summary().get("message", ""))
 
     def trouble(self) -> list[str]:
-        return []
+        return [question.advice(self.name) for question in self.questions()]
 
     def wait(self, timeout: float | None, changed: Callable[[], object]) -> None:
         start = time.monotonic()

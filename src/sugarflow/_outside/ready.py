@@ -11,7 +11,7 @@ from .._ops.op import generate
 from .._runtime.data import Shape
 
 
-def ready_op(fn: Callable[..., Any], name: str, *, result: Shape | None = None, **settings: Any) -> Any:
+def ready_op(fn: Callable[..., Any], name: str, /, *, result: Shape | None = None, **settings: Any) -> Any:
     """`result` replaces the function's own. A setting that starts with "_" is one that users cannot give."""
     definition = Definition(fn)
     definition.name = name

@@ -32,6 +32,7 @@ class Record(TypedDict, total=False):
     key: str
     call: str  # The ids in its address.
     fresh: bool  # It reads data from outside, so its identity does not say what it gives.
+    made_by: str  # If it was reused: the key of the step that ran.
     reused: str  # Where its outputs came from, if it did not run.
     started: float
     finished: float

@@ -30,11 +30,11 @@ class Earlier:
         self.by_key: dict[str, Record] = {}
         self.by_path: dict[str, Record] = {}
         self.by_identity: dict[str, list[Record]] = {}
-        self.seen: dict[tuple[str, str], str] = {}  # For each call and path, the identity that it had.
+        self.seen: dict[str, str] = {}  # For each path, the identity that it had.
         self.claimed: set[str] = set()
         self.lock = threading.Lock()
         for record in (record for record in records if "key" in record):
-            self.seen[record["call"], record["step"]] = record["identity"]
+            self.seen[record["step"]] = record["identity"]
             if record["status"] == "Succeeded" and ("outputs" in record or "texts" in record):
                 self.by_key[record["key"]] = self.by_path[record["step"]] = record
                 self.by_identity.setdefault(record["identity"], []).append(record)
@@ -44,7 +44,7 @@ class Earlier:
             return None
         with self.lock:
             found = self.by_key.get(wanted["key"]) or self._kept(wanted, fields) or self._moved(wanted)
-            self.claimed.update([found["key"]] if found else ())
+            self.claimed.update([_made_by(found)] if found else ())
         return found
 
     def _kept(self, wanted: Record, fields: Iterable[str]) -> Record | None:
@@ -53,12 +53,21 @@ class Earlier:
 
     def _moved(self, wanted: Record) -> Record | None:
         """The same work from a call that is gone, or from another item. Each result stands in for one step only."""
-        shifted = self.seen.get((wanted["call"], wanted["step"]), wanted["identity"]) != wanted["identity"]
-        for record in self.by_identity.get(wanted["identity"], ()):
-            free = shifted if record["call"] == wanted["call"] else record["call"] not in self.calls
-            if free and record["key"] not in self.claimed:
+        shifted = self.seen.get(wanted["step"], wanted["identity"]) != wanted["identity"]
+        for record in sorted(self.by_identity.get(wanted["identity"], ())[-100:][::-1], key=lambda it: it["step"] != wanted["step"]):
+            gone, same_place = record["call"] not in self.calls, _indices(record) == _indices(wanted)
+            if (gone or record["call"] == wanted["call"]) and (shifted or same_place) and _made_by(record) not in self.claimed:
                 return record
         return None
+
+
+def _indices(record: Record) -> list[str]:
+    return [part for part in record["step"].split("/") if part.isdigit()]
+
+
+def _made_by(record: Record) -> str:
+    """The key of the step that really ran."""
+    return record.get("made_by", record["key"])
 
 
 class Cache:
@@ -124,7 +133,8 @@ class Reuse:
             age = float("inf") if settings["cache"] is True else settings["cache"]
             outputs, source = self.cache.find(wanted["identity"], age), "cache"
         now = time.time()
-        return None if outputs is None else {"outputs": outputs, "reused": source, "started": now, "finished": now}
+        made_by = _made_by(found) if found and source != "cache" else wanted["key"]
+        return None if outputs is None else {"outputs": outputs, "reused": source, "made_by": made_by, "started": now, "finished": now}
 
     def _outputs(self, record: Record) -> dict[str, Data] | None:
         """None if their files are gone."""

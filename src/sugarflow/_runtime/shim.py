@@ -90,6 +90,8 @@ ON_DEMAND = {
     **dict.fromkeys(("command", "shell", "CommandError"), "commands"),
     "register_codec": "objects",
     "Executor": "executor",
+    "Dispatcher": "dispatcher",
+    "Ray": "ray_jobs",
 }
 _ONLY_FOR_WIRING = ("approval", "http", "list_remote", "loop", "merge", "publish", "remote")
 
