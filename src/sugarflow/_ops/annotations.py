@@ -15,7 +15,7 @@ from .._runtime import scalars
 from .._runtime.api import Outcome
 from .._runtime.data import Shape
 from .._runtime.markers import Artifact, BigParameter, Parameter
-from .._runtime.values import ANY
+from .._runtime.values import ANY, origin_of
 from .codecs import PICKLED, NestedDict, object_shape, pickled
 from .modules import Address
 from .shapes import members, parts, union
@@ -166,10 +166,14 @@ class _Reader(typing.NamedTuple):
                 "Annotate it as Pickled[...], give it a format with register_codec(), or pass a file"
             )
         if cls in self.inside:
-            return ["recursive", Address.of(cls)]
+            return ["recursive", Address.of(origin_of(cls))]
         if hasattr(cls, "model_construct"):
             inner = self._replace(inside=(*self.inside, cls))
-            return ["record", Address.of(cls), {name: inner._model_field(cls, name) for name in cls.model_fields}]  # type: ignore[attr-defined]
+            return [
+                "record",
+                Address.of(origin_of(cls)),
+                {name: inner._model_field(cls, name) for name in field_names(cls) or ()},
+            ]
         fields = self._members(cls, args)
         if not is_typed_dict(cls):
             return ["record", Address.of(cls), {name: fields.get(name, (ANY,))[0] for name in field_names(cls) or ()}]
@@ -182,15 +186,19 @@ class _Reader(typing.NamedTuple):
 
     def _model_field(self, model: Any, name: str) -> Shape:
         annotation = model.model_fields[name].annotation
-        if "Secret" in repr(annotation):
+        if "pydantic.types.Secret" in repr(annotation):
             raise Uncarriable(
                 f"holds {model.__name__}.{name}, a secret, which must not be stored. Pass it as a Secret in env="
             )
+        if PICKLED in model.model_fields[name].metadata:
+            return pickled(annotation)
         try:
             return self.read(annotation)
-        except Uncarriable:
-            if model.model_config.get("arbitrary_types_allowed"):
-                raise
+        except Uncarriable as error:
+            try:
+                sys.modules["pydantic"].TypeAdapter(annotation)
+            except Exception:  # An arbitrary type, which Pydantic cannot write either.
+                raise error from None
             return ["field", Address.of(model), name]
 
     def _members(self, cls: type, args: tuple[Any, ...]) -> dict[str, tuple[Shape, str]]:

@@ -93,7 +93,8 @@ class OP:
 
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
     subclass: ClassVar[dict[str, type[OP]]] = {}
-    function: ClassVar[OpDecorator] = staticmethod(_op)
+    function: ClassVar[OpDecorator] = staticmethod(_op)  # type: ignore[assignment]  # type: ignore[assignment]
+    progress_total, progress_current = 1, 0  # dflow's ops count with these. Nothing shows them.
 
     def __init_subclass__(cls) -> None:
         if not isinstance(cls, _Generated):
@@ -104,6 +105,8 @@ class OP:
         instance = super().__new__(cls)
         instance._made_with = args, kwargs  # So that a pod can make it again.
         return instance
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @classmethod
     def get_input_sign(cls) -> OPIOSign:

@@ -26,6 +26,10 @@ _REQUIREMENT = re.compile(
     r"[a-zA-Z0-9][-.\w]*\s*(\[[-.\w, ]*\])?\s*(\(?([<>~!=]=|[<>]).*|@\s*\w[+\w]*://.*|;.*|--hash.*)?|(git|https?)[+\w]*://.*",
     re.ASCII,
 )
+_CREDENTIALS = re.compile(r"(?i)://[^/\s]*[^/\s}]@|[?&][-\w]*(token|key|sig|signature|password)=(?!\$)")
+_LOCAL_FILE = re.compile(r"file:|^[^/]*\.(whl|zip|tar\.gz)$")
+# The user's own code ships as source, and so does the runtime.
+_SHIPS_ANYWAY = re.compile(r"(?i)((-e|--editable) )?\./?(\[.*\])?$|sugarflow\b(?![-.])")
 
 
 def requirements_of(given: object, folder: str) -> list[str]:
@@ -65,17 +69,15 @@ def _dependencies(text: str, path: Path) -> list[str]:
 
 def _lines(lines: Iterable[str], folder: str, above: tuple[Path, ...]) -> Iterator[str]:
     for line in (" ".join(re.sub(r"(^|\s)#.*", "", line).split()) for line in lines):
-        option, _, rest = re.sub(r"^(--[-\w]+)=", r"\1 ", line).partition(" ")
-        if re.search(r"://[^/\s]*[^/\s}]@", line.replace("://git@", "://")):
+        option, _, rest = re.sub(r"^(--[-\w]+(?==)|-[rcif])[= ]?", r"\1 ", line).partition(" ")
+        if _CREDENTIALS.search(line.replace("://git@", "://")):
             raise ValueError("has a password or token in a URL. Write ${NAME} there, and give NAME as a Secret in env=")
         if option in ("-r", "--requirement", "-c", "--constraint"):
             inner = _file(Path(folder, rest), above)
             yield from inner if "r" in option[:3] else (f"-c {it}" for it in inner)
-        elif not line or re.match(
-            r"(-e )?\.(\[.*\])?$|sugarflow\b(?![-.])", line
-        ):  # The user's code ships, and so does ours.
+        elif not line or _SHIPS_ANYWAY.match(line):
             continue
-        elif option in _OPTIONS or _REQUIREMENT.fullmatch(line):
+        elif option in _OPTIONS or (_REQUIREMENT.fullmatch(line) and not _LOCAL_FILE.search(line)):
             yield line
         else:
             raise ValueError(

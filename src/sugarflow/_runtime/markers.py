@@ -41,9 +41,9 @@ class Artifact(_Marker):
 
 
 class Parameter(_Marker):
-    """A value, with a default if one is given."""
+    """A value, with a default if one is given. dflow's other options, such as `global_name`, have no effect."""
 
-    def __init__(self, type: Any, default: Any = NO_DEFAULT) -> None:
+    def __init__(self, type: Any, default: Any = NO_DEFAULT, **ignored: object) -> None:
         super().__init__(type, default)
 
 

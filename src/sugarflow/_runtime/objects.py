@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 from .data import Data, Shape
+from .values import Mismatch, format_of
 
 
 class Codec(NamedTuple):
@@ -39,15 +40,30 @@ def _unpickle(path: Path, renamed: dict[str, str]) -> Any:
         return Unpickler(file).load()
 
 
+def _refuse(what: str) -> None:
+    raise Mismatch(f"{what}, which its file format would change. Convert it, or annotate it as Pickled[...]", deep=True)
+
+
+def _save_array(array: Any, path: Path) -> None:
+    numpy = import_module("numpy")
+    if type(array) not in (numpy.ndarray, numpy.memmap) or array.dtype.hasobject:
+        _refuse("holds Python objects" if array.dtype.hasobject else f"is a {type(array).__name__}")
+    numpy.save(path, array, allow_pickle=False)
+
+
+def _save_frame(frame: Any, path: Path) -> None:
+    kind_of = import_module("pandas").api.types.infer_dtype
+    if kind_of(frame.columns).startswith("mixed") and frame.columns.nlevels == 1:
+        _refuse("has column names of several types")
+    for name, column in frame.items():
+        if column.dtype == object and kind_of(column).startswith("mixed"):
+            _refuse(f"has lists, dicts or values of several types in the column {name!r}")
+    frame.to_parquet(path)
+
+
 _FORMATS = {
-    "npy": Codec(
-        lambda value, path: import_module("numpy").save(path, value, allow_pickle=False),
-        lambda path: import_module("numpy").load(path, allow_pickle=False),
-        ".npy",
-    ),
-    "pandas": Codec(
-        lambda value, path: value.to_parquet(path), lambda path: import_module("pandas").read_parquet(path), ".parquet"
-    ),
+    "npy": Codec(_save_array, lambda path: import_module("numpy").load(path, allow_pickle=False), ".npy"),
+    "pandas": Codec(_save_frame, lambda path: import_module("pandas").read_parquet(path), ".parquet"),
     "polars": Codec(
         lambda value, path: value.write_parquet(path),
         lambda path: import_module("polars").read_parquet(path),
@@ -88,7 +104,7 @@ def encode(
     path.parent.mkdir(parents=True)
     codec.save(value, path)
     return {
-        "@object": shape[2].partition(":")[0],
+        "@object": format_of(shape),
         "file": put_path(str(path)),
         **({"main": main_name[0]} if main_name else {}),
     }

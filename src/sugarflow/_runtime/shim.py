@@ -37,14 +37,17 @@ class _Function:
         update_wrapper(self, self.fn, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(self.fn, type):
-            return plain_function(self.fn)(**dict(zip(self.fn.get_input_sign(), args)), **kwargs)  # type: ignore[attr-defined]
+        if hasattr(self.fn, "get_input_sign"):
+            return plain_function(self.fn)(**dict(zip(self.fn.get_input_sign(), args)), **kwargs)
         return self.fn(*args, **kwargs)
 
     def __reduce__(self) -> str:
         return self.__qualname__
 
     def map(self, /, *lists: Any, **fixed: Any) -> list[Any]:
+        lists = tuple(map(list, lists))
+        if len({len(items) for items in lists}) > 1:
+            raise ValueError("the lists of a map differ in length")
         return [self(*row, **fixed) for row in zip(*lists)]
 
     def options(self, **settings: Any) -> _Function:
@@ -55,8 +58,26 @@ def op(fn: Any = None, /, **settings: Any) -> Any:
     return op if fn is None else fn if isinstance(fn, _Function) else _Function(fn)
 
 
+def catch(fn: Any, **limits: Any) -> _Function:
+    def caught(*args: Any, **kwargs: Any) -> api.Outcome[Any]:
+        try:
+            return api.Outcome(True, fn(*args, **kwargs))
+        except Exception as error:
+            return api.Outcome(False, failure=api.Failure(fn.__name__, type(error).__name__, str(error)))
+
+    return _Function(caught)
+
+
+class Pickled:
+    def __class_getitem__(cls, annotation: Any) -> Any:
+        return annotation
+
+
 class OP:
     function = staticmethod(op)
+    progress_total, progress_current = 1, 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @staticmethod
     def exec_sign_check(execute: Any) -> Any:
@@ -89,6 +110,7 @@ def plain_function(target: Any) -> Any:
 ON_DEMAND = {
     **dict.fromkeys(("command", "shell", "CommandError"), "commands"),
     "register_codec": "objects",
+    "HttpResponse": "web",
     "Executor": "executor",
     "Dispatcher": "dispatcher",
     "Ray": "ray_jobs",
@@ -115,6 +137,18 @@ _WORKING = {
     **{name: getattr(markers, name) for name in ("Artifact", "BigParameter", "OPIO", "OPIOSign", "Parameter")},
     "op": op,
     "workflow": op,
+    "existing_template": lambda *names, **options: op,
     "OP": OP,
+    "Pickled": Pickled,
+    "catch": catch,
+    "argo_range": lambda *bounds: list(range(*bounds)),
+    "each": lambda fn, *lists, **settings: _Function(fn).map(*lists),
+    "fmt": str.format,
+    "not_": lambda value: not value,
+    "successes": lambda outcomes: [outcome.value for outcome in outcomes if outcome.ok],
 }
-NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled"]}
+NAMES = {
+    **_WORKING,
+    "__getattr__": _missing,
+    "__all__": [*_WORKING, "NestedDict", "PythonOPTemplate", "Retry", "Secret", "Volume"],
+}

@@ -184,7 +184,7 @@ class Encoder(_Walk):
         name = class_name(shape[1])
         if shape[0] == "Enum":
             return {"@enum": name, "name": value.name, "value": self.convert(value.value, ANY)}
-        if type(value) is not self.find_class(shape[1]):
+        if origin_of(type(value)) is not self.find_class(shape[1]):
             raise Mismatch(
                 f"is a {type(value).__name__}, which would arrive as a {name} and lose what it adds. "
                 f"Declare {type(value).__name__}, or a union that has it"
@@ -193,6 +193,15 @@ class Encoder(_Walk):
         if hasattr(value, "model_fields_set"):
             data["@set"] = sorted(value.model_fields_set)
             data["@more"] = self.at("model_extra", [value.model_extra, value.__pydantic_private__], ANY)
+        else:  # Such as what __post_init__ adds. A cached property is worked out again.
+            more = {
+                name: self.at(name, item, ANY)
+                for name, item in getattr(value, "__dict__", {}).items()
+                if name not in shape[2]
+                and name[:2] != "__"
+                and not hasattr(getattr(type(value), name, None), "attrname")
+            }
+            data.update({"@more": more} if more else {})
         return data
 
     def _shape_of(self, value: object) -> Shape:
@@ -201,6 +210,16 @@ class Encoder(_Walk):
         if shape is None:
             raise Mismatch(f"is a {type(value).__name__}, but Any carries only built-in types. Declare its type")
         return shape
+
+
+def format_of(shape: Shape) -> str:
+    """What an object is stored as. Two codecs in one union differ by their class."""
+    return "codec of " + class_name(shape[1]) if shape[2].startswith("codec:") else str(shape[2])
+
+
+def origin_of(cls: Any) -> Any:
+    """`Box` for the generic Pydantic model `Box[int]`, which has no name to be found by."""
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 
 def _one_level_of(nested: Shape) -> Shape:
@@ -271,7 +290,7 @@ class Decoder(_Walk):
             return os.fspath(self.get_path(data)) if shape[1:] else self.get_path(data)
         if kind == "NestedDict":
             return self.convert(data, _one_level_of(shape))
-        if kind == "object" and tag == "@object" and data[tag] == shape[2].partition(":")[0]:
+        if kind == "object" and tag == "@object" and data[tag] == format_of(shape):
             from . import objects
 
             return objects.decode(data, shape, self.find_class, self.get_path(data["file"]))
@@ -306,10 +325,13 @@ class Decoder(_Walk):
         if shape[0] == "Enum":
             return cls(self.convert(data["value"], ANY))
         fields = self.fields({name: item for name, item in data.items() if name[0] != "@"}, shape)
-        if hasattr(cls, "model_construct"):  # Its validators have had their turn.
-            extra, private = self.convert(data.get("@more", [None, None]), ANY)
-            model = cls.model_construct(set(data.get("@set", fields)), **fields, **(extra or {}))
-            object.__setattr__(model, "__pydantic_private__", private or model.__pydantic_private__)
+        if hasattr(cls, "model_construct"):
+            if "@more" not in data:
+                return cls.model_construct(**fields)
+            model = cls.__new__(cls)  # Its validators and model_post_init have had their turn.
+            state = [set(data["@set"]), *self.convert(data["@more"], ANY)]
+            names = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+            model.__setstate__(dict(zip(names, state), __dict__=fields))
             return model
         if issubclass(cls, tuple):
             return cls(**fields)
@@ -317,11 +339,12 @@ class Decoder(_Walk):
         instance = cls.__new__(cls)
         for name, item in fields.items():
             object.__setattr__(instance, name, item)
+        getattr(instance, "__dict__", {}).update(self.convert(data.get("@more", {}), ANY))
         return instance
 
     def _unlike(self, data: Data, shape: Shape) -> Mismatch:
         tag = tag_of(data)
         if not tag:
             return _unlike(data, shape)
-        found = data[tag] if tag in ("@record", "@enum") else tag[1:]
+        found = data[tag] if tag in ("@record", "@enum", "@object") else tag[1:]
         return Mismatch(f"is a {found}, not {describe(shape)}")

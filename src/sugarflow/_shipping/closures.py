@@ -6,7 +6,6 @@ import builtins
 import enum
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GenericAlias, ModuleType
@@ -16,8 +15,7 @@ from .._ops.annotations import field_names
 from .._runtime import scalars
 from .._runtime.code import ENCLOSING
 from .._runtime.values import MAX_DEPTH
-
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+from .secrets import secret_in
 
 
 class NotPlain(Exception):
@@ -50,10 +48,8 @@ def source_for(value: Any, name_of: Callable[[Any], str], depth: int = 0) -> str
     cls = type(value)
     if depth > MAX_DEPTH:
         raise NotPlain("contains itself. Pass it as an input")
-    if cls is str and len(value) >= 8:
-        for name, secret in os.environ.items():
-            if len(secret) >= 8 and secret in value and _SECRET_NAME.search(name) and not os.path.exists(secret):
-                raise NotPlain(f"holds the value of ${name}, which must not reach a manifest. Read it inside the op")
+    if isinstance(value, (str, bytes, os.PathLike)) and (secret := secret_in(os.fsdecode(value))):
+        raise NotPlain(f"holds {secret}, which must not reach a manifest. Read it inside the op")
     if cls in (type(None), bool, int, str, bytes, range) or value is ...:
         return hex(value) if cls is int and value.bit_length() > 1000 else ascii(value)
     if cls is float:
@@ -78,6 +74,9 @@ def source_for(value: Any, name_of: Callable[[Any], str], depth: int = 0) -> str
         return plain if getattr(builtins, plain, None) is value else name_of(value)
     if isinstance(value, tuple) and field_names(cls) is not None:
         return f"{name_of(cls)}({', '.join(map(inner, value))})"
+    if hasattr(cls, "model_construct"):
+        state = inner(value.__getstate__())
+        return f"(lambda it: it.__setstate__({state}) or it)(object.__new__({name_of(cls)}))"
     if field_names(cls) is not None or hasattr(value, "_made_with"):
         return _instance(value, name_of, inner)
     raise NotPlain(
@@ -86,7 +85,10 @@ def source_for(value: Any, name_of: Callable[[Any], str], depth: int = 0) -> str
 
 
 def _instance(value: Any, name_of: Callable[[Any], str], inner: Callable[[Any], str]) -> str:
-    names = field_names(type(value)) or [name for name in vars(value) if name != "_made_with"]
+    names = [
+        *(field_names(type(value)) or ()),
+        *(name for name in getattr(value, "__dict__", ()) if name != "_made_with"),
+    ]
     try:
         state = inner({name: getattr(value, name) for name in names})
     except NotPlain:

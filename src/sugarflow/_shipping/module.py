@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -13,36 +12,37 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .._ops.op import op
-from .statements import Change, Definition, Source, Statement, dotted, names_read, statements_in
+from .changes import changed_by, changed_by_calling, is_ours
+from .statements import Definition, Source, Statement, attributes_in, dotted, names_read, statements_in
 
 LOADED_UP_TO: dict[str, int] = {}  # By file: the line at which the command line stopped loading it.
 _BUILDERS = ("Workflow", "Step", "Ref", "Run")
-_MUTATES = re.compile(
-    r"append(left)?|extend|insert|add|update|setdefault|pop(item)?|remove|discard|clear|sort|reverse|\w+_update"
-)
-_CONFIGURES = re.compile(
-    r"(?i)(manual_)?seed\w*|set\w*|use|\w*config\w*|\w*filter\w*|(register|enable|disable|init|add)\w*"
-)
-_CHANGES_ITS_ARGUMENT = re.compile(r"shuffle|setattr|heap\w+|insort\w*")
-_CLIENT_SETTING = re.compile(r"environ\W.*\b(ARGO_|KUBECONFIG|SUGARFLOW_)")
 
 
 class Module:
     """`names` are its globals here, if it has been imported. A notebook has a source for each cell."""
 
     def __init__(
-        self, name: str, sources: list[Source], names: Mapping[str, Any], module_of: Callable[[Any], Module | None]
+        self,
+        name: str,
+        sources: list[Source],
+        names: Mapping[str, Any],
+        module_of: Callable[[Any], Module | None],
+        local: Callable[[str], Module | None],
     ) -> None:
         self.name, self.sources, self.names, self.module_of = name, sources, names, module_of
+        self.local = local
+        self._changers: list[tuple[Statement, set[str]]] | None = None
         self.is_notebook = "get_ipython" in names and "In" in names
         self.is_package = not self.is_notebook and os.path.basename(sources[0].file) == "__init__.py"
         self.path = name.replace(".", "/") + ("/__init__.py" if self.is_package else ".py")
         self.statements: list[Statement] = []
         self.left_out: dict[str, Statement] = {}  # Names that are set by code which a pod must not run.
+        self.guards: list[Statement] = []  # What `python -m` runs.
+        self.position: dict[Statement, int] = {}
         last = self._last_line()
         for statement in (it for source in sources for it in source.statements if it.line <= last):
             self._sort(statement, last)
-        self.position = {statement: at for at, statement in enumerate(self.statements)}
         self.binders: dict[str, list[Statement]] = {}
         for statement in self.statements:
             for bound in statement.binds | self._starred(statement):
@@ -59,7 +59,7 @@ class Module:
     def _sort(self, statement: Statement, last: int) -> None:
         guard = statement.is_main_guard
         if not guard and not self._builds(statement):
-            self.statements.append(statement)
+            self._keep(self.statements, [statement])
             if self.is_notebook:
                 self.left_out = {name: it for name, it in self.left_out.items() if name not in statement.binds}
             return
@@ -68,10 +68,16 @@ class Module:
         ]
         inner = [it for it in inner if not self._builds(it)]
         if not guard or self.names.get("__name__") == "__main__":
-            self.statements += inner
+            self._keep(self.statements, inner)
             changed = {change.name for change in statement.changes if guard and not change.call}
             lost = (statement.binds | changed) - {name for it in inner for name in it.binds}
             self.left_out.update({name: statement for name in lost if not isinstance(self.names.get(name), ModuleType)})
+        elif not self._builds(statement):
+            self._keep(self.guards, [statement])
+
+    def _keep(self, among: list[Statement], statements: list[Statement]) -> None:
+        among += statements
+        self.position.update({it: at for at, it in enumerate(statements, len(self.position))})
 
     def _builds(self, statement: Statement) -> bool:
         """Whether running it builds or runs a workflow, or uses what came of that."""
@@ -90,7 +96,7 @@ class Module:
         value = self.names.get(path[0])
         for name in path[1:]:
             if isinstance(value, (ModuleType, type)):
-                value = getattr(value, name, None) if _is_ours(value) else inspect.getattr_static(value, name, None)
+                value = getattr(value, name, None) if is_ours(value) else inspect.getattr_static(value, name, None)
         return value
 
     def _starred(self, statement: Statement) -> set[str]:
@@ -113,32 +119,24 @@ class Module:
         return statement.indented(indent, bare)  # type: ignore[arg-type]
 
     @cached_property
-    def changers(self) -> list[tuple[Statement, set[str]]]:
-        """The statements that change something, each with the names and (as "import x") the packages."""
-        found = [(it, set(self._changed(it.changes, set()))) for it in self.statements]
-        return [(it, names) for it, names in found if names and not _CLIENT_SETTING.search(it.text)]
+    def words(self) -> set[str]:
+        return {word for source in self.sources for word in attributes_in(source)}
 
-    def _changed(self, changes: list[Change], seen: set[Statement]) -> Iterator[str]:
-        for change in changes:
-            value, last = self.names.get(change.name), (change.name, *change.path)[-1]
-            if not change.call or (change.path and _call_changes(value, change.path)):
-                yield change.name
-                if isinstance(value, ModuleType) or (change.path and (home := getattr(value, "__module__", None))):
-                    yield "import " + (value.__name__ if isinstance(value, ModuleType) else str(home)).partition(".")[0]
-            if change.call and _CHANGES_ITS_ARGUMENT.fullmatch(last):
-                yield from change.arguments
-            function = self.value_at((change.name, *change.path)) if change.call else None
-            module = self.module_of(function) if isinstance(function, FunctionType) else None
-            for statement in module.binders.get(function.__name__, [])[-1:] if module else ():  # type: ignore[union-attr]
-                if module and statement not in seen:
-                    seen.add(statement)
-                    for name in module._changed(statement.body_changes, seen):
-                        here = module is self or name.startswith("import ")
-                        yield from (
-                            change.arguments
-                            if name == "*"
-                            else [name if here else "import " + module.name.partition(".")[0]]
-                        )
+    @cached_property
+    def writers(self) -> dict[str, set[str]]:
+        """For each name, the functions and classes whose bodies may change it."""
+        found: dict[str, set[str]] = {}
+        for statement in self.statements:
+            for name in changed_by_calling(self, statement):
+                found.setdefault(name, set()).update(statement.binds)
+        return found
+
+    def changers(self) -> list[tuple[Statement, set[str]]]:
+        """The statements that change something, each with the names and (as "import x") the modules."""
+        if self._changers is None:
+            self._changers = []  # What a module sees that this one imports in a circle.
+            self._changers = [(it, names) for it in self.statements if (names := changed_by(self, it))]
+        return self._changers
 
 
 def _plain_parts(node: ast.stmt, guard: bool) -> Iterator[ast.stmt]:
@@ -156,30 +154,9 @@ def _plain_parts(node: ast.stmt, guard: bool) -> Iterator[ast.stmt]:
             yield part
 
 
-def _call_changes(value: Any, path: tuple[str, ...]) -> bool:
-    if isinstance(value, (str, bytes, tuple, frozenset, int, float, os.PathLike)) or _is_ours(value):
-        return False
-    if isinstance(value, ModuleType) and len(path) == 1:  # os.remove() acts on the world, not on `os`.
-        return bool(_CONFIGURES.fullmatch(path[-1]))
-    if isinstance(value, (ModuleType, type, list, dict, set)) or type(value).__name__ in (
-        "NoneType",
-        "Logger",
-        "RootLogger",
-    ):
-        return bool(_CONFIGURES.fullmatch(path[-1]) or _MUTATES.fullmatch(path[-1]))
-    return True
-
-
-def _is_ours(value: Any) -> bool:
-    name = (
-        value.__name__ if isinstance(value, ModuleType) else (value if type(value) is type else type(value)).__module__
-    )
-    return str(name).partition(".")[0] == "sugarflow"
-
-
 def _is_building(value: Any) -> bool:
     cls = value if isinstance(value, type) else type(value)
-    return _is_ours(value) and any(base.__name__ in _BUILDERS for base in cls.__mro__)
+    return is_ours(value) and any(base.__name__ in _BUILDERS for base in cls.__mro__)
 
 
 def _leads_to_building(value: Any, seen: set[Any]) -> bool:
@@ -190,10 +167,11 @@ def _leads_to_building(value: Any, seen: set[Any]) -> bool:
     ):
         return _is_building(value)
     seen.add(value)
-    codes, names = [value.__code__], set()
+    codes = [value.__code__]
+    names: set[str] = set()
     for code in codes:
         codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
         names.update(code.co_names)
     values = [value.__globals__.get(name) for name in names]
     near = [it for it in values if getattr(it, "__globals__", None) is value.__globals__ or _is_building(it)]
-    return ("Workflow" in names and any(map(_is_ours, values))) or any(_leads_to_building(it, seen) for it in near)
+    return ("Workflow" in names and any(map(is_ours, values))) or any(_leads_to_building(it, seen) for it in near)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import Place, Problem
 from .._ops.definition import Definition
 from .._ops.shapes import classes_in, parts, splits_into_fields
-from .._runtime.code import EXECUTOR, Code
+from .._runtime.code import BINARY, EXECUTOR, Code
 from .._runtime.data import Shape, digest, dumps
 from .._runtime.plan import Op
 from .bundle import Bundle
@@ -61,7 +61,7 @@ class Shipper:
                 extra.update(included(settings.get(name, []), root))
             except ValueError as error:
                 bundle.problems.append(definition.place.problem(f"In {name}= for {definition.name}(), {error}."))
-        code.update({name: pieces for name, pieces in extra.items() if name.partition(" (")[0] not in code})
+        code.update({name: pieces for name, pieces in extra.items() if name.removesuffix(BINARY) not in code})
         texts = {
             name: [text.strip("\n") if name in origins else text for _, text in pieces] for name, pieces in code.items()
         }
@@ -82,7 +82,7 @@ class Shipper:
             code.update({EXECUTOR + name: pieces for name, pieces in files.items()})
             op["executor"] = "_made:executor"
             return Shipped(op, [*bundle.problems, *own.problems], own.packages)
-        shipped = {name.partition("/")[0].removesuffix(".py") for name in extra}
+        shipped = {name.partition("/")[0].removesuffix(BINARY).removesuffix(".py") for name in extra}
         return Shipped(op, bundle.problems, {name: at for name, at in bundle.packages.items() if name not in shipped})
 
 

@@ -7,10 +7,10 @@ import linecache
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from .._ops.modules import module_name
+from .history import cells_that_ran
 from .locating import locate
 from .module import Module
 from .statements import Source, source_of
@@ -30,6 +30,14 @@ class Project:
     def named(self, name: str, file: str) -> Module | None:
         live = [sys.modules.get(it) for it in (name, "__main__") if module_name(it) == name]
         return self._module(name, file, next((vars(module) for module in live if module), {}))
+
+    def local(self, name: str) -> Module | None:
+        """The user's module of that name, if it has been imported here."""
+        if name not in self.modules and name in sys.modules:
+            location = locate(name, "")
+            if location and location.kind == "local" and location.file and location.file.endswith(".py"):
+                return self.named(name, location.file)
+        return self.modules.get(name)
 
     def package_of(self, module: Module) -> Module | None:
         """The nearest package above a module that has an __init__.py, which Python runs first."""
@@ -55,15 +63,7 @@ class Project:
 
     def _module(self, name: str, file: str, names: Mapping[str, Any]) -> Module | None:
         if name not in self.modules:
-            sources = _cells(names["In"]) if "get_ipython" in names and "In" in names else [self.source(file)]
+            sources = cells_that_ran(names) if "get_ipython" in names and "In" in names else [self.source(file)]
             found = [source for source in sources if source]
-            self.modules[name] = Module(name, found, names, self.home_of) if found else None
+            self.modules[name] = Module(name, found, names, self.home_of, self.local) if found else None
         return self.modules[name]
-
-
-def _cells(history: list[str]) -> list[Source | None]:
-    cells: list[Source | None] = []
-    for number, text in enumerate(history):
-        with suppress(SyntaxError):  # It never ran.
-            cells.append(source_of(f"In [{number}]", text))
-    return cells

@@ -6,6 +6,7 @@ import ast
 import re
 import symtable
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Change(NamedTuple):
     path: tuple[str, ...]
     call: bool
     arguments: tuple[str, ...] = ()  # The names that a call is given.
+    for_value: bool = False  # The call's result is used, so it may well change nothing.
 
 
 class Source:
@@ -86,9 +88,15 @@ def dotted(node: ast.AST) -> tuple[str, ...]:
         return (node.id,)
     if isinstance(node, (ast.Attribute, ast.Subscript)) and (start := dotted(node.value)):
         return (*start, node.attr if isinstance(node, ast.Attribute) else "")
-    if isinstance(node, ast.Call) and dotted(node.func)[-1:] == ("getLogger",):
+    if isinstance(node, ast.Call) and dotted(node.func)[-1:] in (("getLogger",), ("getcontext",)):
         return dotted(node.func)
     return ()
+
+
+@lru_cache(maxsize=256)
+def attributes_in(source: Source) -> set[str]:
+    """Every name that it mentions, alone or after a dot."""
+    return {getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(source.tree)}
 
 
 def changes_in(nodes: Iterator[ast.AST]) -> list[Change]:
@@ -98,11 +106,15 @@ def changes_in(nodes: Iterator[ast.AST]) -> list[Change]:
         flat = [part for target in targets if target for part in getattr(target, "elts", [target])]
         found += [Change(path[0], path[1:], False) for path in map(dotted, flat) if len(path) > 1]
         calls = [*getattr(node, "decorator_list", ())]
-        calls += [node.value] if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else []
-        for call in calls:
-            if path := dotted(getattr(call, "func", call)):
+        value = getattr(node, "value", None)
+        calls += [value] if isinstance(node, ast.Expr) and isinstance(value, ast.Call) else []
+        inner = [it for it in ast.walk(value) if isinstance(it, ast.Call) and it not in calls] if value else []
+        for call in (*calls, *inner):
+            callee = getattr(call, "func", call)
+            if path := dotted(callee) or (("", callee.attr) if isinstance(callee, ast.Attribute) else ()):
                 given = [*getattr(call, "args", ()), *(keyword.value for keyword in getattr(call, "keywords", ()))]
-                found.append(Change(path[0], path[1:], True, tuple(it.id for it in given if isinstance(it, ast.Name))))
+                names = tuple(it[0] for it in map(dotted, given) if it)
+                found.append(Change(path[0], path[1:], True, names, call not in calls))
     return found
 
 
@@ -182,6 +194,19 @@ class Statement:
         made = [it._replace(name="*") if it.name in parameters else it for it in changes_in(iter(nodes))]
         return assigned + [change for change in made if change.name in reads or change.name == "*"]
 
+    @cached_property
+    def words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
+
+    @cached_property
+    def constant(self) -> list[object]:
+        """The value, if it assigns a literal to one name."""
+        targets = getattr(self.node, "targets", [getattr(self.node, "target", None)])
+        if isinstance(self.node, (ast.Assign, ast.AnnAssign)) and [type(it) for it in targets] == [ast.Name]:
+            with suppress(ValueError, TypeError):
+                return [ast.literal_eval(self.node.value or self.node)]
+        return []
+
     @property
     def is_main_guard(self) -> bool:
         test = getattr(self.node, "test", None)
@@ -191,20 +216,33 @@ class Statement:
 
 @lru_cache(maxsize=4096)
 def _table(text: str) -> symtable.SymbolTable:
+    # Taken out of its function or notebook, a statement may not be valid with these words.
+    text = re.sub(r"(?m)^(\s*)nonlocal ", r"\1global ", re.sub(r"\b(await|async) ", "", text))
     return symtable.symtable(text, "<statement>", "exec")
+
+
+def _symbols(table: symtable.SymbolTable) -> Iterator[tuple[str, symtable.Symbol]]:
+    yield from ((table.get_type(), symbol) for symbol in table.get_symbols())
+    for child in table.get_children():
+        yield from _symbols(child)
 
 
 @lru_cache(maxsize=4096)
 def names_read(text: str) -> frozenset[str]:
     """The names that a statement, or a function in it, looks up outside itself."""
+    return frozenset(
+        it.get_name()
+        for scope, it in _symbols(_table(text))
+        if (scope != "module" and it.is_declared_global())
+        or (it.is_referenced() and (it.is_global() or (scope in ("module", "class") and not it.is_free())))
+    )
 
-    def read(table: symtable.SymbolTable) -> Iterator[str]:
-        outermost = table.get_type() != "function"  # In a class body too, a name may be both its own and the module's.
-        yield from (it.get_name() for it in table.get_symbols() if it.is_referenced() and (outermost or it.is_global()))
-        yield from (
-            it.get_name() for it in table.get_symbols() if table.get_type() == "function" and it.is_declared_global()
-        )
-        for child in table.get_children():
-            yield from read(child)
 
-    return frozenset(read(_table(re.sub(r"(?m)^(\s*)nonlocal ", r"\1global ", text))))
+@lru_cache(maxsize=4096)
+def names_shadowed(text: str) -> frozenset[str]:
+    """The names that a class body sets, or that a function makes global. The module may or may not have them too."""
+    return frozenset(
+        it.get_name()
+        for scope, it in _symbols(_table(text))
+        if (it.is_assigned() or it.is_imported()) and (scope == "class" or it.is_declared_global())
+    )

@@ -1,0 +1,1 @@
+"""A scikit-learn sweep with a quality gate: `sugarflow run examples/sweep/flow.py`."""

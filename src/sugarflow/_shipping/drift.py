@@ -1,0 +1,50 @@
+"""Finds constants that something changed here, and that the shipped code would not change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._errors import Problem
+from .slices import Slice
+from .statements import Definition, Statement
+
+
+def drifted(parts: list[Slice]) -> Iterator[Problem]:
+    for part in parts:
+        for statement in sorted((it for it in part.statements if it.constant), key=part.module.position.__getitem__):
+            (name,), (written,) = statement.binds, statement.constant
+            now = part.module.names.get(name, written)
+            differs = type(now) is not type(written) or not _equal(now, written)
+            if differs and not name.startswith("__") and not _accounted_for(name, statement, part, parts):
+                message = (
+                    f"{name} was changed after this line by code that does not ship, so a step would see its first "
+                    "value. Change it at the top level of the op's module, or pass it as an input."
+                )
+                yield Problem(statement.source.file, statement.line, message)
+
+
+def _equal(now: object, written: object) -> bool:
+    try:
+        return bool(now == written)
+    except (TypeError, ValueError):  # It holds an array, say.
+        return False
+
+
+def _accounted_for(name: str, binder: Statement, home: Slice, parts: list[Slice]) -> bool:
+    """Whether shipped code may make the change, or nothing that ships reads the name."""
+    module = home.module
+    if any(it in home.statements and it is not binder for it in module.binders[name]):
+        return True
+    shipped = [it for part in parts for it in part.statements if it is not binder and not it.is_main_guard]
+    texts = [text for part in parts for _, text in part.enclosure.definitions]
+    if not any(name in it.words for it in shipped) and not any(name in text for text in texts):
+        return True
+    for part in parts:
+        for statement, changed in part.module.changers():
+            elsewhere = part is not home and "import " + module.name in changed
+            if statement in part.statements and (elsewhere or (part is home and name in changed)):
+                return True
+    # A cache fills as the op is called here, and will fill again there.
+    writers = module.writers.get(name, set())
+    used = (it.words - (it.binds if isinstance(it.node, Definition) else set()) for it in shipped)
+    return bool(writers & home.names) or any(writers & words for words in used)
