@@ -171,17 +171,32 @@ TYPED = """
         tags: set[str]
 
     @op
-    def show(code: str, flag: bool, n: int, day: date, mode: Mode, limits: Limits, note: str | None, wait: timedelta, file: Path, extra: Any) -> str:
+    def show(code: str, flag: bool, n: int, day: date, mode: Mode, limits: Limits,
+              note: str | None, wait: timedelta, file: Path, extra: Any) -> str:
         return repr([code, flag, n, day, mode, limits, note, wait, file.read_text(), extra])
 
     @workflow
-    def typed(code: str, flag: bool, n: int, day: date, mode: Mode, limits: Limits, note: str | None, wait: timedelta, file: Path, extra: Any) -> str:
+    def typed(code: str, flag: bool, n: int, day: date, mode: Mode, limits: Limits,
+              note: str | None, wait: timedelta, file: Path, extra: Any) -> str:
         return show(code, flag, n, day, mode, limits, note, wait, file, extra)
 """
-YAML = "code: 007\nflag: no\nn: 007\nday: 2024-02-29\nmode: on\nlimits: {low: 1e-5, tags: [no]}\nnote: ~\nwait: 1h30m\nfile: data.txt\nextra: [1, '1', no]\n"
-JSON = '{"code": "007", "flag": false, "n": 7, "day": "2024-02-29", "mode": "on", "limits": {"low": 1e-5, "tags": ["no"]},\n\t"note": null, "wait": 5400, "file": "data.txt", "extra": [1, "1", "no"]}'
-PAIRS = 'code=007|flag=no|n=007|day=2024-02-29|mode=on|limits={low: 1e-5, tags: [no]}|note=null|wait=90m|file=saved/data.txt|extra=[1, "1", "no"]'
-SHOWN = "['007', False, 7, datetime.date(2024, 2, 29), <Mode.ON: 'on'>, Limits(low=1e-05, tags={'no'}), None, datetime.timedelta(seconds=5400), 'data', [1, '1', 'no']]\n"
+YAML = (
+    "code: 007\nflag: no\nn: 007\nday: 2024-02-29\nmode: on\nlimits: {low: 1e-5, tags: [no]}\n"
+    "note: ~\nwait: 1h30m\nfile: data.txt\nextra: [1, '1', no]\n"
+)
+JSON = (
+    '{"code": "007", "flag": false, "n": 7, "day": "2024-02-29", "mode": "on", '
+    '"limits": {"low": 1e-5, "tags": ["no"]},\n\t'
+    '"note": null, "wait": 5400, "file": "data.txt", "extra": [1, "1", "no"]}'
+)
+PAIRS = (
+    "code=007|flag=no|n=007|day=2024-02-29|mode=on|limits={low: 1e-5, tags: [no]}|"
+    'note=null|wait=90m|file=saved/data.txt|extra=[1, "1", "no"]'
+)
+SHOWN = (
+    "['007', False, 7, datetime.date(2024, 2, 29), <Mode.ON: 'on'>, Limits(low=1e-05, tags={'no'}), "
+    "None, datetime.timedelta(seconds=5400), 'data', [1, '1', 'no']]\n"
+)
 
 
 @pytest.fixture
@@ -284,7 +299,8 @@ def test_validate_asks_the_cluster():
     flow = """
         from sugarflow import Secret, Volume, op, workflow
 
-        @op(env={"A": Secret("minio", "accesskey"), "B": Secret("absent", "key")}, volumes={"/data": Volume.claim("gone")})
+        @op(env={"A": Secret("minio", "accesskey"), "B": Secret("absent", "key")},
+            volumes={"/data": Volume.claim("gone")})
         def step() -> None: ...
 
         @workflow(service_account="nobody", argo={"spec": {"priorty": 1}})

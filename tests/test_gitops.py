@@ -33,7 +33,8 @@ FLOW = """
 
     @workflow(name="NAME", SETTINGS)
     def flow(
-        text: str = "hi", tone: Tone = Tone.QUIET, day: date = date(2020, 1, 1), counts: list[int] = [], extra: Extra | None = None
+        text: str = "hi", tone: Tone = Tone.QUIET, day: date = date(2020, 1, 1),
+        counts: list[int] = [], extra: Extra | None = None
     ) -> str:
         return say(text, tone, day, counts, extra)
 """

@@ -172,7 +172,7 @@ def test_a_workflow_function_is_traced_once_when_first_needed():
 
 
 def test_the_public_names():
-    assert " ".join(sorted(sugarflow.__all__, key=str.lower)) == "NAMES"
+    assert sorted(sugarflow.__all__) == dir(sugarflow)
     assert all(hasattr(sugarflow, name) for name in sugarflow.__all__)
 
 

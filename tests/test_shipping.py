@@ -208,6 +208,27 @@ def test_a_change_under_the_main_guard_is_a_problem(change):
     assert "pass it as an input" in python("flow.py", code=1).stderr
 
 
+def test_a_change_that_main_makes_to_an_object_is_a_problem():
+    source = """
+        import logging, types
+        from sugarflow import Workflow, op
+        CONFIG, log = types.SimpleNamespace(rate=1), logging.getLogger("flow")
+        @op
+        def probe() -> int:
+            log.info("probing")
+            return CONFIG.rate
+        def main():
+            log.setLevel("INFO")
+            CONFIG.rate = 2
+            with Workflow() as wf:
+                probe()
+            wf.run()
+        if __name__ == "__main__":
+            main()
+    """
+    assert "1 problem:\n  flow.py:14  CONFIG is changed from here" in python(write("flow.py", source), code=1).stderr
+
+
 def test_statements_that_only_look_at_a_name_stay_behind():
     source = """
         import json, logging, os
@@ -216,6 +237,7 @@ def test_statements_that_only_look_at_a_name_stay_behind():
         class Greeter:
             def greet(self):
                 print("behind")
+            def send(self, text): ...
         greeter = Greeter()
         print("behind", T.get("a"))
         OUT.write_text("behind")
@@ -224,6 +246,9 @@ def test_statements_that_only_look_at_a_name_stay_behind():
         behind = json.dumps(T)
         greeter.greet() if "behind" else None
         behind = greeter.greet()
+        encoder = json.JSONEncoder()
+        encoder.encode("behind")
+        greeter.send("behind")
     """
     _, wf = load(dedent(source) + returning("(T, OUT, log, os, json, greeter)"))
     assert wf.to_yaml().partition("sugarflow's runtime")[0].count("behind") == 1  # In the method.
@@ -342,6 +367,16 @@ def test_each_statement_of_a_module_is_parsed_once_however_many_ops_it_has(monke
             getattr(module, f"op{n}")()
     assert wf.to_yaml().count("N7 = 7") == 1
     assert sum(map(len, parsed)) < 2 * len(source)
+
+
+def test_an_editable_install_ships_and_an_installed_package_does_not(monkeypatch):
+    write("checkout/src/mine/__init__.py", "WORD = 'from the checkout'\n")
+    write("site-packages/theirs.py", "WORD = 'from the index'\n")
+    for folder in ("checkout/src", "site-packages"):
+        monkeypatch.syspath_prepend(Path(folder).resolve())
+    probe, _ = load("import mine, theirs" + returning("(mine.WORD, theirs.WORD)"))
+    text = with_workflow(probe, image="mine:1")[1].to_yaml()
+    assert ("from the checkout" in text, "from the index" in text) == (True, False)
 
 
 def test_an_op_without_source_is_a_problem():

@@ -34,6 +34,9 @@ else:
     from ._names import __dir__, __getattr__  # noqa: F401
 
 __all__ = [
+    "GLOBAL_CONTEXT",
+    "OP",
+    "OPIO",
     "Artifact",
     "BigParameter",
     "Cluster",
@@ -44,11 +47,8 @@ __all__ = [
     "Executor",
     "Failure",
     "FatalError",
-    "GLOBAL_CONTEXT",
     "HttpResponse",
     "NestedDict",
-    "OP",
-    "OPIO",
     "OPIOSign",
     "Op",
     "Outcome",

@@ -166,7 +166,7 @@ class Run(Generic[R_co]):
     def result(self) -> R_co:
         """What the workflow's function returns. For other workflows, the output `result` or else a dict of all."""
         outputs, shape = self.outputs, self._result
-        if shape and shape[0] == "record" and splits_into_fields(shape):
+        if shape and shape[0] == "record" and splits_into_fields(shape) and set(shape[2]) <= set(outputs):
             fields = {name: self._backend.outputs()[name]() for name in fields_of(shape) or ()}
             return self._decode({"@record": class_name(shape[1]), **fields}, shape)  # type: ignore[no-any-return]
         if list(outputs) == ["result"] and not (shape and splits_into_fields(shape) and list(shape[2]) == ["result"]):

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, overload
 
 from ._errors import Place, here, suggest
 from ._graph import tracing
@@ -115,7 +115,7 @@ class Workflow(Wirable):
         self._graph().outputs.append((name, lift(value, None, f"The output {name!r}"), self._scope(), here()))
 
     def validate(self) -> None:
-        """Raise WorkflowError with every problem. Those that only matter on a cluster come from `to_yaml` or `submit`."""
+        """Raise WorkflowError with every problem. `to_yaml` and `submit` add those that need a cluster."""
         self._checked()
 
     def to_yaml(self) -> str:
@@ -238,7 +238,7 @@ class Workflow(Wirable):
         return Runner(check, inline=inline, reusing=reusing, redirect=options.get("redirect", {}))
 
 
-class WorkflowFunction(Workflow, Generic[P, R_co]):
+class WorkflowFunction(Mappable[P, R_co], Workflow):
     """A workflow whose inputs and outputs are those of a function."""
 
     def __init__(self, fn: Callable[P, R_co], name: str | None, settings: Mapping[str, Any], place: Place) -> None:
@@ -262,9 +262,7 @@ class WorkflowFunction(Workflow, Generic[P, R_co]):
         return tracing.nest_function(self, self._definition, node)
 
     if TYPE_CHECKING:
-        map = Mappable.map
 
-        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
         def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
         async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
         def submit(self, inputs: Inputs = None, **options: Unpack[SubmitOptions]) -> Run[R_co]: ...

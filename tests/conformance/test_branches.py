@@ -99,12 +99,7 @@ def shown(values: list[object]) -> str:
 def expressions(s, file):
     return [
         *(s.rows % 3, s.rows // 2, s.rows / 2, -s.rows, abs(s.rows), 2**s.rows, s.rows * 1.0, 10 - s.rows - 1),
-        *(
-            s.name + "!",
-            "%s?" % (s.name,) if isinstance(s.name, str) else "%s?" * 0 + s.name + "?",
-            s.name[1:3],
-            s.name * 2,
-        ),
+        *(s.name + "!", s.name[1:3], s.name * 2),
         *(s.day + timedelta(days=30), s.day.month, (s.rows < 0) & (s.name != ""), file.suffix),
         fmt("{} rows {0!r:>{width}} {s.day:%b} {{x}}".replace("{0", "{n"), s.rows, n=s.name, width=8, s=s),
         {"nested": (s.rows, [s.name])},

@@ -145,9 +145,9 @@ def last_word(name: str, unused: int = 0) -> None:
 
 @workflow(on_exit=last_word)
 def guarded(name: str, x: int, released: int = 1) -> Path:
-    with cleanup(note.options(name="release"), note("lease") + " released"):
-        with cleanup(invert.options(name="inner"), released):
-            result = invert(x)
+    release, inner = note.options(name="release"), invert.options(name="inner")
+    with cleanup(release, note("lease") + " released"), cleanup(inner, released):
+        result = invert(x)
     catch(attempt)("value")
     return result
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import TypedDict
 
@@ -206,7 +207,7 @@ def test_parallelism_limits_the_items_that_run_at_once(backend):
         nap.options(parallelism=1).map([1, 2, 3])
     steps = sorted(backend.run(wf).steps.values(), key=lambda step: step.started)
     assert len(steps) == 3
-    assert all(earlier.finished <= later.started for earlier, later in zip(steps, steps[1:], strict=False))
+    assert all(earlier.finished <= later.started for earlier, later in pairwise(steps))
 
 
 @op

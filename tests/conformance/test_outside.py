@@ -70,7 +70,10 @@ class Shouted(TypedDict):
 
 
 def shouting_template(name):
-    script = 'printf "%s" "$1" | tr a-z A-Z >/tmp/loud; echo $(($2 * $(wc -c </tmp/in))) >/tmp/size; cat /tmp/in /tmp/in >/tmp/copy'
+    script = (
+        'printf "%s" "$1" | tr a-z A-Z >/tmp/loud; echo $(($2 * $(wc -c </tmp/in))) >/tmp/size; '
+        "cat /tmp/in /tmp/in >/tmp/copy"
+    )
     arguments = ["sh", "{{inputs.parameters.the-text}}", "{{inputs.parameters.times}}"]
     shout = {
         "name": "shout",

@@ -16,7 +16,7 @@ import pytest
 from numpy.typing import NDArray
 from support import ROOT
 
-from sugarflow import Pickled, Workflow, WorkflowError, context, op, register_codec
+from sugarflow import Pickled, RunFailed, Workflow, WorkflowError, context, op, register_codec
 from sugarflow._ops.annotations import shape_of
 from sugarflow._ops.modules import live_class
 from sugarflow._runtime.blobs import Blobs
@@ -169,6 +169,17 @@ def test_what_cannot_arrive_unchanged_is_refused(annotation, value, said):
         with Workflow("refused") as wf:
             take(value)
         wf.validate()
+
+
+def test_a_result_that_would_lose_an_attribute_fails_its_step():
+    @op
+    def square() -> Square:
+        return Square(2)
+
+    with Workflow("lossy") as wf:
+        square()
+    with pytest.raises(RunFailed, match="area would be lost"):
+        wf.run()
 
 
 class Trap:

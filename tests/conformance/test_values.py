@@ -150,7 +150,8 @@ def collect(texts: list[str]) -> list[str]:
 
 @op
 def in_source() -> list[str]:
-    return ["{{workflow.name}}", "{{=1+1}}", f"{{item.name}}{1}", "$(HOME)", "$$", "$é $ $¦", "¦", "🙂", """tab	and space 
+    return ["{{workflow.name}}", "{{=1+1}}", f"{{item.name}}{1}", "$(HOME)", "$$", "$é $ $¦", "¦",
+            "🙂", """tab	and space 
 """]  # fmt: skip  # noqa: W291
 
 

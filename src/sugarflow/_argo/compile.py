@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._runtime.plan import MAX_BATCHES, MAX_PODS
-from .._runtime.protocol import BUCKET, CAUGHT, FAILED, FAILURE, OVER, STEP
+from .._runtime.protocol import BUCKET, CAUGHT, FAILED, FAILURE, INDEX, OVER, STEP
 from .._runtime.records import crash
 from .._runtime.wire import MARK, to_text
 from . import native
@@ -103,7 +103,7 @@ class Compiler:
         pod.settled, pod.address = {}, ""
         passed = {**wrapper.place(""), **{name: wrapper.input(name).tag for name in given}}
         call = self._leaf(wrapper, pod, passed, ()) if pod.over else self._pod(wrapper, pod, [])
-        index = f"'{wrapper.index}'"
+        index = wrapper.input(INDEX).code if wrapper.indexed else "''"
         wrapper.tasks[call]["when"] = Source.of_code(f"{index} not in [{', '.join(map(quoted, settled))}]").tag
         for variable in [*pod.outputs.values(), *pod.catch]:
             caught = dict(zip(pod.catch, ("true", "null"), strict=False))

@@ -25,7 +25,7 @@ def to_yaml(manifests: Iterable[dict[str, Any]]) -> str:
         document.add(manifest, False, "")
         events.append(yaml.DocumentEndEvent(explicit=False))
     events.append(yaml.StreamEndEvent())
-    return yaml.emit(events, Dumper=yaml.CDumper, width=1 << 30, allow_unicode=True)  # type: ignore[no-any-return]
+    return yaml.emit(events, Dumper=yaml.CDumper, width=1 << 30, allow_unicode=True)
 
 
 class _Document:

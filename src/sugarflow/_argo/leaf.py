@@ -10,7 +10,21 @@ from .._ops.settings import merged
 from .._runtime import code
 from .._runtime.data import digest
 from .._runtime.plan import Op, Plan, code_of, walk
-from .._runtime.protocol import BUCKET, CAUGHT, CODE, ENDING, ENV, FAILURE, HOME, INDEX, OVER, RECORD, SPEC, STEP
+from .._runtime.protocol import (
+    BUCKET,
+    CAUGHT,
+    CODE,
+    DELETED,
+    ENDING,
+    ENV,
+    FAILURE,
+    HOME,
+    INDEX,
+    OVER,
+    RECORD,
+    SPEC,
+    STEP,
+)
 from .._runtime.setup import CHECKPOINT_VOLUME
 from .._runtime.wire import cost, from_text, keys_in, to_text
 from . import artifacts
@@ -53,6 +67,10 @@ class Leaf:
     def template(self) -> Field:
         pod, late = self.pod, {name: len(exprs) for name, exprs in self.pod.late.items()}
         fields, script = pod_fields(pod.settings, late)
+        ops = [pod.op] if pod.op else [node["op"] for node in walk(pod.nodes or []) if node["kind"] == "call"]
+        if any("executor" in self.leaves.plan["ops"][op] for op in ops):
+            # Kubernetes runs this hook for a deleted pod. Argo signals a stopped one directly.
+            script["lifecycle"] = {"preStop": {"exec": {"command": [COMMAND[0], "-c", f"open({DELETED!r}, 'w')"]}}}
         loads, saves = self._artifacts()
         source, env = self._code_and_environment(loads)
         env.update({"IMAGE": late_tags(late)["image"][0]} if "image" in late else {})
@@ -94,7 +112,7 @@ class Leaf:
         saves = [
             artifacts.save(name, f"sugarflow/{{{{workflow.uid}}}}{tag(STEP)}/{name}{index}{end}") for name in stored
         ]
-        pairs = []
+        pairs: list[tuple[Field | None, Field | None]] = []
         if BUCKET in self.parameters:
             owner = self._codes()[0] if pod.op else digest(leaves.plan["name"] + pod.label)
             pairs.append(artifacts.cache(owner, mapped=OVER in self.parameters))

@@ -102,7 +102,8 @@ def pod_fields(settings: Mapping[str, Any], late: Mapping[str, int]) -> tuple[di
     else:
         script.update(resources)
     _security(settings.get("security_context"), template, script, patch)
-    if probe or settings.get("retry", {}).get("attempts"):
+    # In a DAG, Argo releases a lock under its unresolved name, so never. A retry node releases the right one.
+    if probe or settings.get("retry", {}).get("attempts") or "mutexes" in tags:
         template["retryStrategy"] = _retry(settings.get("retry", {}), probe)
     placement = {field: template.pop(field) for field in _PLACEMENT.values() if probe and field in template}
     parts = [

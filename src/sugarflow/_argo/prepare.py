@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._lengths import known_length
 from .._runtime import plan as nodes
 from .._runtime.data import Shape
 from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
@@ -14,7 +15,7 @@ from .names import output_names
 from .options import Resumed, base_of
 from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten, walk
 from .storage import INTO_ONE_POD, Storage, kinds_in
-from .translate import Translation, Untranslatable, known_length
+from .translate import Translation, Untranslatable
 from .uploads import Uploads
 
 _LITERALS = 256 << 10  # Of a manifest's 1 MiB.
@@ -217,8 +218,8 @@ class Preparation:
 
     def _cached(self, pod: Pod, level: _Level, batch: int = 0) -> None:
         """Name the part of the cache to load. Argo can, from the text of plain values; otherwise a pod does."""
-        calls = [node["settings"] for node in nodes.walk(pod.nodes or []) if node["kind"] == "call"] or [pod.settings]
-        if not any(settings.get("cache") for settings in calls) or "native" in pod.settings:
+        calls = [node["settings"] for node in nodes.walk(pod.nodes or []) if node["kind"] == "call"]
+        if not any(settings.get("cache") for settings in calls or [dict(pod.settings)]) or "native" in pod.settings:
             return
         pod.settings, pod.bucket = (
             {**pod.settings, "cache": pod.settings.get("cache") or True},

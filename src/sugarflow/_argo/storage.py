@@ -74,7 +74,7 @@ class Storage:
 
     def _keys(self, leaf: Expr) -> int:
         if leaf[0] != "var":
-            return leaf[1].count(MARK) if leaf[0] == "text" else 0  # type: ignore[no-any-return]
+            return leaf[1].count(MARK) if leaf[0] == "text" else 0
         if leaf[1] not in self.shapes or not self.may_be_stored(leaf[1]):
             return 0
         counts = [1]

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from .._lengths import known_length
 from .._runtime.data import Shape, tag_of
 from .._runtime.plan import Expr
 from .._runtime.wire import ALWAYS_INLINE, cost, to_text
@@ -183,16 +184,6 @@ class Translation:
             raise Untranslatable
         self.guards[f"{index.code} >= 0 && {index.code} < len({whole.code})"] = None
         return _typed(f"{whole.code}[{index.code}]", whole.shape[1])
-
-
-def known_length(expr: Expr) -> int | None:
-    if expr[0] in ("list", "tuple"):
-        return len(expr) - 1
-    if expr[0] == "text":
-        return expr[2]  # type: ignore[no-any-return]
-    if expr[0] == "range" and all(bound[0] == "lit" for bound in expr[1:]) and expr[3:] != [["lit", 0]]:
-        return len(range(*(bound[1] for bound in expr[1:])))
-    return len(expr[1]) if expr[0] == "lit" and type(expr[1]) is list else None
 
 
 def _typed(code: str, shape: Shape) -> _Value:

@@ -192,6 +192,8 @@ def _run_settings(settings: Mapping[str, Any], pods: list[Pod]) -> dict[str, Any
     if "delete_artifacts" in settings:
         strategy = "OnWorkflowDeletion" if settings["delete_artifacts"] == "with_run" else "OnWorkflowCompletion"
         fields["artifactGC"] = {"strategy": strategy, "forceFinalizerRemoval": True}
+        if "service_account" in settings:  # The pod that deletes does not inherit the run's.
+            fields["artifactGC"]["serviceAccountName"] = settings["service_account"]
     volumes = {it["name"]: it for pod in pods for it in pod.settings.get("volumes", {}).values() if it["kind"] == "run"}
     claims = [
         {

@@ -121,7 +121,8 @@ class _Doctor:
 @cluster_options
 def doctor(timeout: float, as_json: bool, cluster: Cluster | None) -> None:
     """Check the connection, permissions, Argo's version and the artifact store, with two tiny runs."""
-    examiner, results = _Doctor(cluster, timeout), {}
+    examiner = _Doctor(cluster, timeout)
+    results: dict[str, Any] = {}
     checks: list[tuple[str, Callable[[], str], str | None]] = [
         ("connection", examiner.connection, None),
         ("permissions", examiner.permissions, "connection"),

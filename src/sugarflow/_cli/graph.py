@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 import click
 
 from .._errors import SugarflowError
+from .._home import local_names
 from .._pictures.drawing import draw_run, draw_workflow
 from .._pictures.graphviz import to_dot, to_image
 from .._pictures.mermaid import to_mermaid
-from .._runs import attach, local_names
+from .._runs import attach
 from .common import cluster_options
 from .loading import one_workflow
 

@@ -32,7 +32,8 @@ def preflight(checked: Checked, manifest: dict[str, Any], cluster: Cluster | Non
         if exists is False:
             problems.append(
                 place.problem(
-                    f"The {_CALLED[resource]} {name!r} does not exist in {api.namespace!r}. Create it, or correct the name."
+                    f"The {_CALLED[resource]} {name!r} does not exist in {api.namespace!r}. "
+                    "Create it, or correct the name."
                 )
             )
         unchecked += [f"the {_CALLED[resource]} {name!r}"] * (exists is None)

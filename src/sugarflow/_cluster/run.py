@@ -23,9 +23,9 @@ from .._runtime.data import Data, digest
 from .._runtime.plan import Plan
 from .._runtime.protocol import ANSWER, PROMPT, SHAPE
 from .._runtime.records import Record
-from .annotations import ORIGIN, OUTLINE, RESUMED, REUSED, SOURCE, unpacked
 from .api import Api
 from .nodes import Node, Nodes, is_mapped, parameters, spec_of
+from .notes import ORIGIN, OUTLINE, RESUMED, REUSED, SOURCE, unpacked
 
 PHASES: dict[str, Status] = {"Running": "Running", "Succeeded": "Succeeded", "Failed": "Failed", "Error": "Failed"}
 

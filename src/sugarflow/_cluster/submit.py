@@ -19,8 +19,8 @@ from .._runtime.blobs import Blobs
 from .._runtime.data import Data, Shape
 from .._runtime.wire import MAX_INLINE, parameter_names
 from .._starting import Reusing
-from . import annotations
 from .api import Api, connect
+from .notes import ORIGIN, OUTLINE, RESUMED, SOURCE, holder_of, packed
 from .repository import NoStore, StoreForbidden
 from .run import ClusterRun
 from .settings import Cluster
@@ -37,8 +37,9 @@ def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reus
     with temporary_blobs() as blobs:
         plan, inputs = checked.plan(blobs)
         inherited = {name: text for name, text in inherited.items() if name in plan["inputs"] and name not in inputs}
-        notes = {annotations.OUTLINE: annotations.packed(outline_of(plan)), annotations.SOURCE: plan["source"]}
-        options, reused = Options(lines=True, use_cache=reusing.cache), []
+        notes = {OUTLINE: packed(outline_of(plan)), SOURCE: plan["source"]}
+        options = Options(lines=True, use_cache=reusing.cache)
+        reused: list[Any] = []
         if earlier:
             from .resume import resumed_from
 
@@ -46,9 +47,9 @@ def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reus
             given = {**plan["defaults"], **earlier.input_values(inherited, plan), **inputs}
             resumed, reused = resumed_from(earlier, plan, given, reusing)
             options = options._replace(resumed=resumed)
-            notes.update({annotations.ORIGIN: resumed.origin, annotations.RESUMED: earlier.name})
+            notes.update({ORIGIN: resumed.origin, RESUMED: earlier.name})
         result = compiled(checked, plan, blobs, options)
-        result.spec["templates"] += [annotations.holder_of(reused)] * bool(reused)
+        result.spec["templates"] += [holder_of(reused)] * bool(reused)
         _check_size(checked, result)
         api = api or connect(cluster)
         shapes = {name: plan["shapes"][variable] for name, variable in plan["inputs"].items()}

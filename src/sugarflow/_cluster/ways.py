@@ -205,7 +205,7 @@ class ArgoServer(Way):
 
 def expanded_nodes(status: Json) -> Json:
     packed = base64.b64decode(status.get("compressedNodes", ""))
-    return json.loads(gzip.decompress(packed)) if packed.startswith(b"\x1f\x8b") else status.get("nodes") or {}  # type: ignore[no-any-return]
+    return json.loads(gzip.decompress(packed)) if packed.startswith(b"\x1f\x8b") else status.get("nodes") or {}
 
 
 def segment(name: str) -> str:

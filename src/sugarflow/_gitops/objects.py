@@ -62,7 +62,10 @@ def objects_of(checked: Checked, blobs: Blobs, kind: str) -> Rendered:
         objects.append(made("CronWorkflow", _schedule(plan, dict(reference))))
     if "webhook" in settings:
         objects.append(made("WorkflowEventBinding", _webhook(plan, spec, reference)))
-    too_many = f"{plan['name']} has too many distinct ops for each to hold the runtime, so other workflows cannot call it by templateRef."
+    too_many = (
+        f"{plan['name']} has too many distinct ops for each to hold the runtime, "
+        "so other workflows cannot call it by templateRef."
+    )
     return Rendered(
         objects,
         result.uploads.files,

@@ -12,13 +12,14 @@ from .._ops.definition import Definition
 from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, checked, is_reference, layered
 from .._ops.shapes import UNKNOWN, accepts, holds_files
 from .._runtime.data import describe
+from .._runtime.expressions import variables_in
 from .._runtime.markers import with_defaults
 from .._runtime.plan import Expr
 from .branches import always_runs, merged
 from .calls import invoke
 from .checks import misfit, narrowed, own_check, use_problems
 from .credentials import credentials_in
-from .exprs import substitute, variables_in
+from .exprs import substitute
 from .nodes import Branch, Call, Cleanup, Graph, Invocation, Loop, Map, Node, Require, Scope, SubWorkflow, walk
 from .ordering import in_order, sibling_needs
 from .refs import Ref, lift
@@ -214,9 +215,7 @@ class Analysis:
                     )
 
     def _check_names(self, scope: Scope, taken: dict[str, Node]) -> None:
-        for node in [
-            step for node in scope.nodes for step in ([node, node.call] if isinstance(node, Cleanup) else [node])
-        ]:
+        for node in [step for it in scope.nodes for step in ([it, it.call] if isinstance(it, Cleanup) else [it])]:
             name = self.settings[node].get("name")
             if name and taken.setdefault(name, node) is not node:
                 message = f"The step name {name!r} is taken by line {taken[name].place.line}. Give each step its own."

@@ -13,10 +13,11 @@ from .._ops.modules import live_class
 from .._ops.shapes import accepts, field_faults, fields_of, holds_files, item_of, parts, without_none
 from .._runtime.blobs import Blobs
 from .._runtime.data import Shape, describe
+from .._runtime.expressions import LEAVES
 from .._runtime.plan import Expr
 from .._runtime.values import Decoder, Mismatch
 from .branches import closed_blocks, scope_of
-from .exprs import LEAVES, NONE
+from .exprs import NONE
 from .literals import with_files
 from .nodes import Branch, Invocation, Node, Scope
 from .refs import Ref

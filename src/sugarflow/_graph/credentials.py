@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._runtime.expressions import LEAVES
 from .._runtime.plan import Expr
-from .exprs import LEAVES
 from .nodes import Loop
 
 

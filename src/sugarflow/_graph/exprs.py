@@ -10,20 +10,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._runtime.data import tag_of
+from .._runtime.expressions import LEAVES, variables_in
 from .._runtime.plan import Expr
 
 TRUE: Expr = ["lit", True]
 NONE: Expr = ["lit", None]
 _OUTCOME = ("ok", "value", "failure")
-LEAVES = ("var", "lit", "local", "problem")
-
-
-def variables_in(expr: Expr) -> list[Any]:
-    """The free variables, in order of use."""
-    if expr[0] in LEAVES:
-        return [expr[1]] if expr[0] == "var" else []
-    bound, parts = (expr[1], expr[2:]) if expr[0] == "each" else ((), expr[1:])
-    return list(dict.fromkeys(name for part in parts for name in variables_in(part) if name not in bound))
 
 
 def substitute(expr: Expr, bindings: Mapping[Any, Expr]) -> Expr:

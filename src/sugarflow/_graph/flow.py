@@ -74,7 +74,7 @@ def loop(fn: Callable[[T], T], state: T, *, until: Callable[[T], object], limit:
     node.first = lift(state, declared, "The first state of loop()")
     shape = declared if declared and accepts(declared, node.first._shape) else node.first._shape
     variables = {key: Variable(node, str(key), part) for key, part in _split(shape).items()}
-    before = Ref(_joined(shape, variables), shape, [node.inner], "the state")
+    before: Any = Ref(_joined(shape, variables), shape, [node.inner], "the state")
     with GLOBAL_CONTEXT.using(builder.inside(node.inner)):
         node.next = after = lift(fn(before), None if not declared else shape, f"What {node.label} returns")
         final = _settled(shape, after._shape)
@@ -84,7 +84,8 @@ def loop(fn: Callable[[T], T], state: T, *, until: Callable[[T], object], limit:
                 f"Start it with the same type, or annotate the parameter of {node.label}."
             )
         final = final or UNKNOWN
-        node.until = as_condition(until(Ref(after._expr, final, after._homes, "the state")), "until=")
+        reached: Any = Ref(after._expr, final, after._homes, "the state")
+        node.until = as_condition(until(reached), "until=")
     if final == UNKNOWN:
         return Ref(NONE, UNKNOWN, [node], node=node)  # type: ignore[return-value]
     last = {}
@@ -189,7 +190,7 @@ def fmt(template: str, /, *args: object, **kwargs: object) -> str:
                 if holds_files(value._shape):
                     raise ValueError("a file has no place until a step reads it. Use its `.name`")
                 pieces.append(["format", value._expr, ["lit", conversion], text(spec or "")])
-        return pieces[-1] if len(pieces) <= 3 else ["+", *pieces[2:]]  # type: ignore[no-any-return]
+        return pieces[-1] if len(pieces) <= 3 else ["+", *pieces[2:]]
 
     try:
         return derived(text(template), lambda: ["str"], *operands, label="fmt()")  # type: ignore[return-value]

@@ -11,9 +11,10 @@ from typing import Any
 from .._ops.settings import DEFAULT_IMAGE, INHERITED, is_reference
 from .._runtime import plan
 from .._runtime.data import Data, Shape, digest, dumps
+from .._runtime.expressions import LEAVES, variables_in
 from .._runtime.plan import UNSEEN, Expr
 from .analysis import Analysis
-from .exprs import LEAVES, NONE, variables_in
+from .exprs import NONE
 from .literals import with_files
 from .nodes import (
     Branch,

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .._lengths import known_length
 from .._ops.building import GLOBAL_CONTEXT, Builder, Template
 from .._ops.definition import Definition
 from .._ops.shapes import UNKNOWN, accepts, item_of, members, union
 from .._runtime.data import Shape, describe
+from .._runtime.expressions import variables_in
 from .._runtime.plan import Expr
 from .calls import invoke, label_of, signature_of, take_order
-from .exprs import NONE, TRUE, comprehension, failure, part_of, substitute, variables_in
+from .exprs import NONE, TRUE, comprehension, failure, part_of, substitute
 from .nodes import Call, Map, Require, Scope, Variable, has_steps
 from .refs import Ref, derived, lift, mistake
 
@@ -51,7 +53,8 @@ def _fan_out(builder: Builder, node: Map, fn: Callable[..., Any], lists: Sequenc
     if not lists:
         node.report(f"{node.label} is mapped over nothing. Pass the lists by position; keywords stay fixed.")
         return Ref(NONE, UNKNOWN, node=node)
-    items, leading = [], {}
+    items = []
+    leading: dict[Variable, Expr] = {}
     for at, given in enumerate(lists):
         known = len(node.sources)
         items.append(_items(node, given, expected[at] if at < len(expected) and expected[at] != UNKNOWN else None))
@@ -99,16 +102,6 @@ def _items(node: Map, given: Any, expected: Shape | None) -> Ref:
         item = ["var", Variable(node, "item", shape)]
         node.sources[item[1]] = expr
     return Ref(item, shape, [node.inner], f"an item of {source._label}")
-
-
-def known_length(source: Expr) -> int | None:
-    if source[0] in ("list", "tuple"):
-        return len(source) - 1
-    if source[0] in ("lit", "local") and type(source[1]) is list:
-        return len(source[1])
-    if source[0] == "range" and all(bound[0] == "lit" and type(bound[1]) is int for bound in source[1:]):
-        return len(range(*(bound[1] for bound in source[1:]))) if source[3:] != [["lit", 0]] else None
-    return None
 
 
 def _limit_failures(scope: Scope, node: Map, call: Call, limits: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from .._errors import Place, here
+from .._ops.annotations import field_names
 from .._ops.building import GLOBAL_CONTEXT, Misuse, Wirable
 from .._ops.shapes import UNKNOWN, is_named_tuple, without_none
 from .._runtime.data import Shape, class_name, describe
@@ -67,10 +68,10 @@ class Ref(Wirable):
         return derived(expr, lambda: operations.item(self._shape, index._shape, constant), self, index, label=label)
 
     def __iter__(self) -> Iterator[Ref]:
-        if self._shape[0] == "tuple" or is_named_tuple(self._shape):
-            count = len(self._shape) - 1 if self._shape[0] == "tuple" else len(self._shape[2])
-            return iter([self[at] for at in range(count)])
-        self._refuse("To go through its items, use some_op.map(...) or each(...).")
+        if self._shape[0] != "tuple" and not is_named_tuple(self._shape):
+            self._refuse("To go through its items, use some_op.map(...) or each(...).")
+        count = len(self._shape) - 1 if self._shape[0] == "tuple" else len(self._shape[2])
+        return iter([self[at] for at in range(count)])
 
     def _refuse(self, advice: str) -> NoReturn:
         raise Misuse.here(f"{_to_start_with(self._label)} has no value until the workflow runs. {advice}")
@@ -222,7 +223,7 @@ def _composite(value: Any, expected: Shape | None, name: str) -> Ref:
         if type(value) not in (list, tuple) and not isinstance(value, list)
         else []
     )
-    is_record = literals.field_names(type(value)) is not None
+    is_record = field_names(type(value)) is not None
     expected = literals.inferred(value) if is_record else expected
     parts = [lift(part, literals.expected_part(expected, value, key), f"{name}[{key!r}]") for key, part in pairs]
     shapes = [part._shape for part in parts]

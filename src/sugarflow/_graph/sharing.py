@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import Place, Problem
 from .._ops import formats
 from .._ops.settings import DEFAULT_IMAGE, INHERITED, is_reference
-from .exprs import variables_in
+from .._runtime.expressions import variables_in
 from .nodes import Call, Map, Node, Scope, SubWorkflow, walk
 from .refs import lift
 
@@ -66,7 +66,9 @@ def _pod_for(inside: list[Node], scope: Scope, settings: Mapping[Node | None, di
     pod: dict[str, Any] | None = None
     alone = len(inside) == 1
     for step in inside:
-        locks = {name: settings[step][name] for name in ("mutexes", "semaphores") if name in settings[step]}
+        locks: dict[str, Any] = {
+            name: settings[step][name] for name in ("mutexes", "semaphores") if name in settings[step]
+        }
         if locks and not alone:
             raise _Conflict(step, "it takes a lock, which Argo holds for whole pods")
         if not isinstance(step, Call):

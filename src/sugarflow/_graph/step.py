@@ -57,7 +57,7 @@ class Step(Wirable):
         builder, parameters, artifacts = GLOBAL_CONTEXT.builder, parameters or {}, artifacts or {}
         called = template_of(template).with_settings({**settings, "name": name})
         self.name = name
-        self._node = invoke(builder and builder.scope, called, (), {**parameters, **artifacts})
+        self._node = invoke(builder.scope if builder else None, called, (), {**parameters, **artifacts})
         for key in parameters.keys() & artifacts.keys():
             self._node.report(f"The step {name!r} got its input {key!r} twice, as a parameter and as an artifact.")
 

@@ -34,7 +34,7 @@ class Asker:
                 hint = "yes or no" if question.shape == ["bool"] else describe(question.shape)
                 print(f"\n{question.prompt} ({hint}) ", end="", file=sys.stderr, flush=True)
                 # Unbuffered, so that a thread that still waits here cannot hold up the end of the process.
-                line = sys.stdin.buffer.raw.readline().decode(errors="replace")  # type: ignore[attr-defined]
+                line = sys.stdin.buffer.raw.readline().decode(errors="replace")  # type: ignore[union-attr]
                 try:
                     run.approve(read_option("The answer", line.strip(), question.shape), step=question.step)
                 except SugarflowError as error:

@@ -97,8 +97,13 @@ class Runner:
         plan = self.plan
         self.version = digest(dumps([plan["nodes"], plan["outputs"], plan["on_exit"]]))[:16]
         self.summary = {
-            **{"name": self.stored.name, "workflow": plan["name"], "version": self.version, "started": time.time()},
-            **{"origin": self.origin, "resumed": resumed, "source": plan["source"]},
+            "name": self.stored.name,
+            "workflow": plan["name"],
+            "version": self.version,
+            "started": time.time(),
+            "origin": self.origin,
+            "resumed": resumed,
+            "source": plan["source"],
             "inputs": {name: self._kept(data) for name, data in self.inputs.items()},
         }
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -21,51 +21,55 @@ C = TypeVar("C")
 T = TypeVar("T")
 
 
-class Mappable(Protocol[P, R_co]):
-    """What ops and workflow functions have in common."""
+class Mappable(Generic[P, R_co]):
+    """What ops and workflow functions have in common. As a Protocol, pyright could not bind `map`."""
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    if TYPE_CHECKING:
 
-    # `self` is a Callable here because mypy checks the item types in no other form.
-    @overload
-    def map(self: Callable[Concatenate[A, Q], T], xs: Iterable[A], /, *_: Q.args, **fixed: Q.kwargs) -> list[T]: ...
-    @overload
-    def map(
-        self: Callable[Concatenate[A, B, Q], T], xs: Iterable[A], ys: Iterable[B], /, *_: Q.args, **fixed: Q.kwargs
-    ) -> list[T]: ...
-    @overload
-    def map(
-        self: Callable[Concatenate[A, B, C, Q], T],
-        xs: Iterable[A],
-        ys: Iterable[B],
-        zs: Iterable[C],
-        /,
-        *more: Iterable[Any],
-        **fixed: Any,
-    ) -> list[T]: ...
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
-    def options(self, **settings: Unpack[Settings]) -> Self: ...
-    def __rshift__(self, other: Any) -> Any: ...
-    def __rrshift__(self, other: Any) -> Any: ...
-    def __lshift__(self, other: Any) -> Any: ...
-    def __rlshift__(self, other: Any) -> Any: ...
+        # `self` is a Callable here because mypy checks the item types in no other form.
+        @overload  # type: ignore[no-overload-impl]
+        def map(self: Callable[Concatenate[A, Q], T], xs: Iterable[A], /, *_: Q.args, **fixed: Q.kwargs) -> list[T]: ...
+        @overload
+        def map(
+            self: Callable[Concatenate[A, B, Q], T], xs: Iterable[A], ys: Iterable[B], /, *_: Q.args, **fixed: Q.kwargs
+        ) -> list[T]: ...
+        @overload
+        def map(
+            self: Callable[Concatenate[A, B, C, Q], T],
+            xs: Iterable[A],
+            ys: Iterable[B],
+            zs: Iterable[C],
+            /,
+            *more: Iterable[Any],
+            **fixed: Any,
+        ) -> list[T]: ...
+
+        def options(self, **settings: Unpack[Settings]) -> Self: ...
+        def __rshift__(self, other: Any) -> Any: ...
+        def __rrshift__(self, other: Any) -> Any: ...
+        def __lshift__(self, other: Any) -> Any: ...
+        def __rlshift__(self, other: Any) -> Any: ...
 
 
-class Op(Mappable[P, R_co], Protocol):
+class Op(Mappable[P, R_co]):
     """The type of what `@op` returns, for annotating a function that takes an op."""
 
     __name__: str
 
-    @property
-    def fn(self) -> Callable[P, R_co]: ...
-    def get_input_sign(self) -> OPIOSign: ...
-    def get_output_sign(self) -> OPIOSign: ...
-    def execute(self, op_in: OPIO) -> OPIO: ...
+    if TYPE_CHECKING:
+
+        @property
+        def fn(self) -> Callable[P, R_co]: ...
+        def get_input_sign(self) -> OPIOSign: ...
+        def get_output_sign(self) -> OPIOSign: ...
+        def execute(self, op_in: OPIO) -> OPIO: ...
 
 
 class Decorator(Protocol):
     @overload
-    def __call__(self, target: type[OP] | OP, /) -> Op[..., dict[str, Any]]: ...  # type: ignore[overload-overlap]
+    def __call__(self, target: type[OP] | OP, /) -> Op[..., dict[str, Any]]: ...
     @overload
     def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /) -> Op[P, T]: ...
     @overload
@@ -76,7 +80,7 @@ class Decorator(Protocol):
 
 class OpDecorator(Protocol):
     @overload
-    def __call__(self, target: type[OP] | OP, /, **settings: Unpack[Settings]) -> Op[..., dict[str, Any]]: ...  # type: ignore[overload-overlap]
+    def __call__(self, target: type[OP] | OP, /, **settings: Unpack[Settings]) -> Op[..., dict[str, Any]]: ...
     @overload
     def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
     @overload

@@ -32,7 +32,8 @@ def approval(prompt: str, type: Any = bool, *, name: str | None = None, after: A
         shape = ["object"]
     if any(part[0] in ("record", "TypedDict", "Enum", "Path", "object", "Any") for part in parts(shape)):
         return mistake(
-            f"A person cannot type {describe(shape) if len(shape) > 1 else type}. Ask for built-in types, or a Literal of choices."
+            f"A person cannot type {describe(shape) if len(shape) > 1 else type}. "
+            "Ask for built-in types, or a Literal of choices."
         )
     native = {"kind": "approval", "shape": shape}
     plain = {"_native": native, "_fresh": True, "_retry": {}, "_timeout": 0, "_executor": None}

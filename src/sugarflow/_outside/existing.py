@@ -34,7 +34,10 @@ def existing_template(
         outputs = (fields_of(result) or {}) if splits_into_fields(result) else {"result": result}
         for key, shape in (*signature.inputs.items(), *outputs.items()):
             if shape != ["Path"] and not all(part[0] in _PLAIN for part in parts(shape)):
-                message = f"An existing template takes and gives only text, numbers, JSON and single files, but {key} is {describe(shape)}."
+                message = (
+                    "An existing template takes and gives only text, numbers, JSON and single files, "
+                    f"but {key} is {describe(shape)}."
+                )
                 signature.problems.append(place.problem(message))
         try:
             reference = {

@@ -64,7 +64,8 @@ class Context(NamedTuple):
 
         if self.paths is not None and mount_path not in self.paths:
             raise FatalError(
-                f"this step has no {mount_path or 'checkpoint'}. Give it one with {'volumes' if mount_path else 'checkpoint'}="
+                f"this step has no {mount_path or 'checkpoint'}. "
+                f"Give it one with {'volumes' if mount_path else 'checkpoint'}="
             )
         return Path(mount_path if self.paths is None else self.paths[mount_path])
 

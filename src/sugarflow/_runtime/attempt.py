@@ -110,6 +110,8 @@ class Attempts:
         except Mismatch as error:
             raise OutputError(f"{op['name']}() does not match its return annotation: {error}") from None
         self.clock(False)
+        if op["fields"] and data.get("@more"):
+            raise OutputError(f"the result's {', '.join(data['@more'])} would be lost. Declare it as a field")
         if op["fields"]:
             return {field: data[field] for field in op["result"][2]}
         return {} if op["result"] == ["None"] else {"result": data}

@@ -12,7 +12,7 @@ from typing import Any, Mapping
 from . import api
 
 # What the other container runs: each script that appears, in turn, until the pod ends.
-SERVE = """trap 'kill -TERM 0; exit' TERM; umask 000; mkdir -p "$0"; touch "$0/ready"
+SERVE = """trap 'trap "" TERM; kill -TERM 0; exit 0' TERM; umask 000; mkdir -p "$0"; touch "$0/ready"
 while :; do for job in "$0"/*.sh; do [ -e "$job" ] && mv "$job" "$job.run" && { sh "$job.run" & }; done
 sleep 0.1 2>/dev/null || sleep 1; done"""
 sidecar: list[str] = []
@@ -64,10 +64,18 @@ def _in_the_sidecar(words: list[str], stdin: str, stdout: str | None, variables:
     job, quote = os.path.join(sidecar[0], os.urandom(8).hex()), shlex.quote
     _await(os.path.join(sidecar[0], "ready"), patience=600)
     os.chmod(".", 0o777)  # The two images may have different users.
+    # Both containers start with the same variables. Those set since then go along.
+    with open("/proc/self/environ", "rb") as file:
+        first = set(os.fsdecode(file.read()).split("\0"))
+    added = {k: v for k, v in os.environ.items() if f"{k}={v}" not in first and k.isidentifier() and k != "PATH"}
+    variables = {**added, **variables}
     exports = "".join(f"export {quote(name + '=' + value)}\n" for name, value in variables.items())
     streams = f"<{quote(stdin)} >{quote(stdout or job + '.out')} 2>>{job}.err"
     with open(job + ".new", "wb") as file:
-        script = f"cd {quote(os.getcwd())}\n{exports}(exec {shlex.join(words)}) {streams}\necho $? >{job}.tmp\nmv {job}.tmp {job}.code\n"
+        script = (
+            f"cd {quote(os.getcwd())}\n{exports}(exec {shlex.join(words)}) {streams}\n"
+            f"echo $? >{job}.tmp\nmv {job}.tmp {job}.code\n"
+        )
         file.write(os.fsencode(script))
     with open(job + ".err", "w+b") as errors:
         os.chmod(job + ".err", 0o666)

@@ -20,7 +20,7 @@ def tag_of(data: Data) -> str:
     """The tag of `data`, or "" if it is plain JSON."""
     if type(data) is dict:
         for key in data:
-            return key if key[:1] == "@" else ""  # type: ignore[no-any-return]
+            return key if key[:1] == "@" else ""
     return ""
 
 

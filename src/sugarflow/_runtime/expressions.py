@@ -189,7 +189,8 @@ class Evaluator:
     def _part(self, kind: str, data: Data, key: Data) -> Data:
         tag = tag_of(data)
         if kind == "attr" and tag in ("@file", "@remote"):
-            name = data[tag][1] if tag == "@file" else data[tag].rstrip("/").rpartition("/")[2]
+            name = data[tag][1] if tag == "@file" else re.sub(r"^(http[^?#]*).*", r"\1", data[tag])
+            name = name.rstrip("/").rpartition("/")[2]
             return dict(zip(("name", "stem", "suffix"), (name, *os.path.splitext(name))))[key]
         if type(key) is str and type(data) is dict and tag in ("", "@record", "@enum"):
             return data[key]
@@ -204,9 +205,12 @@ class Evaluator:
         return _Encoder(_same, _same).convert(getattr(value, key) if kind == "attr" else value[key], ANY)
 
 
+LEAVES = ("var", "lit", "local", "problem")  # The last two are gone once a graph is a plan.
+
+
 def variables_in(expr: Expr) -> list[Any]:
     """The free variables of an expression, in order of use."""
-    if expr[0] in ("var", "lit"):
+    if expr[0] in LEAVES:
         return [expr[1]] if expr[0] == "var" else []
     bound, parts = (expr[1], expr[2:]) if expr[0] == "each" else ((), expr[1:])
     return list({name: None for part in parts for name in variables_in(part) if name not in bound})

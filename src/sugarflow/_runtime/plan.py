@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Iterator, List, Literal, TypedDict, Union
+from typing import Any, Iterator, List, Literal, Mapping, TypedDict, Union
 
 from .data import Data, Shape, digest, dumps
 
@@ -156,7 +156,7 @@ def share(pod: int, pods: int, items: int) -> tuple[int, int]:
     return pod * items // pods, (pod + 1) * items // pods
 
 
-def code_of(op: Op, settings: dict[str, Any]) -> str:
+def code_of(op: Op, settings: Mapping[str, Any]) -> str:
     """A digest of all that decides what an op does with its inputs."""
     return digest(
         dumps([op["digest"], *(settings.get(name) for name in ("image", "command_image", "requirements", "env"))])

@@ -54,9 +54,14 @@ class Earlier:
     def _moved(self, wanted: Record) -> Record | None:
         """The same work from a call that is gone, or from another item. Each result stands in for one step only."""
         shifted = self.seen.get(wanted["step"], wanted["identity"]) != wanted["identity"]
-        for record in sorted(self.by_identity.get(wanted["identity"], ())[-100:][::-1], key=lambda it: it["step"] != wanted["step"]):
+        newest_first = self.by_identity.get(wanted["identity"], ())[:-101:-1]
+        for record in sorted(newest_first, key=lambda it: it["step"] != wanted["step"]):
             gone, same_place = record["call"] not in self.calls, _indices(record) == _indices(wanted)
-            if (gone or record["call"] == wanted["call"]) and (shifted or same_place) and _made_by(record) not in self.claimed:
+            if (
+                (gone or record["call"] == wanted["call"])
+                and (shifted or same_place)
+                and _made_by(record) not in self.claimed
+            ):
                 return record
         return None
 
@@ -134,7 +139,11 @@ class Reuse:
             outputs, source = self.cache.find(wanted["identity"], age), "cache"
         now = time.time()
         made_by = _made_by(found) if found and source != "cache" else wanted["key"]
-        return None if outputs is None else {"outputs": outputs, "reused": source, "made_by": made_by, "started": now, "finished": now}
+        return (
+            None
+            if outputs is None
+            else {"outputs": outputs, "reused": source, "made_by": made_by, "started": now, "finished": now}
+        )
 
     def _outputs(self, record: Record) -> dict[str, Data] | None:
         """None if their files are gone."""

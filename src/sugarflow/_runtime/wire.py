@@ -42,7 +42,7 @@ def _unwrap(data: dict[str, Data]) -> Data:
 
 def expression_of(text: str) -> Expr:
     """A parameter holds a value, or "=" and an expression."""
-    return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]  # type: ignore[no-any-return]
+    return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]
 
 
 def value_of(text: str, blobs: Blobs) -> Data:

@@ -22,6 +22,7 @@ _MUTATES = re.compile(
 _CONFIGURES = re.compile(
     r"(?i)(manual_)?seed\w*|set\w*|use|\w*config\w*|\w*filter\w*|(register|enable|disable|init|add)\w*"
 )
+_ACTS_ON_THE_WORLD = re.compile(r"print|log|show|plot|post|notify|publish|submit|(save|send|upload|to_)\w*")
 _CHANGES_ITS_ARGUMENT = re.compile(r"next|shuffle|setattr|heap\w+|insort\w*")
 _SETS_VARIABLE = re.compile(r"""(?:environ(?:\.setdefault\(|\[)|putenv\()\s*["'](\w+)""")
 _CLIENT_SETTING = re.compile(r"environ\W.*\b(ARGO_|KUBECONFIG|SUGARFLOW_)")
@@ -80,8 +81,8 @@ def _sharing(module: Module, path: tuple[str, ...], seen: set[str]) -> Iterator[
     seen.add(name)
     yield name
     for value in (module.value_at(path[:end]) for end in range(1, max(len(path), 2))):
-        owner = value.__name__ if isinstance(value, ModuleType) else getattr(type(value), "__module__", "")
-        yield from _imports(module, owner if isinstance(value, ModuleType) or owner != "builtins" else "")
+        yield from _imports(module, value.__name__) if isinstance(value, ModuleType) else ()
+        yield from ["import logging"] * is_logger(value)
     for binder in module.binders.get(name, ()):
         node = binder.node
         if isinstance(node, ast.ImportFrom):
@@ -136,13 +137,9 @@ def _call_changes(module: Module, value: Any, change: Change) -> bool:
         )
     if isinstance(value, ModuleType) and len(change.path) == 1:  # os.remove() acts on the world, not on `os`.
         return bool(_CONFIGURES.fullmatch(last))
-    if isinstance(value, (ModuleType, type, list, dict, set)) or type(value).__name__ in (
-        "NoneType",
-        "Logger",
-        "RootLogger",
-    ):
+    if isinstance(value, (ModuleType, type, list, dict, set)) or value is None or is_logger(value):
         return bool(_CONFIGURES.fullmatch(last) or _MUTATES.fullmatch(last))
-    return True
+    return not _ACTS_ON_THE_WORLD.fullmatch(last) or _sets_attributes(module, type(value), last)
 
 
 def _sets_attributes(module: Module, cls: type, name: str) -> bool:
@@ -152,6 +149,10 @@ def _sets_attributes(module: Module, cls: type, name: str) -> bool:
     node = home and home.sources[-1].definition(method.__qualname__, method.__code__.co_firstlineno)
     changes = Statement(home.sources[-1], node).body_changes if home and node else []
     return any(not it.call or _MUTATES.fullmatch((it.name, *it.path)[-1]) for it in changes)
+
+
+def is_logger(value: Any) -> bool:
+    return type(value).__name__ in ("Logger", "RootLogger")
 
 
 def is_ours(value: Any) -> bool:

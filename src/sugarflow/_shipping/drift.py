@@ -1,16 +1,19 @@
-"""Finds constants that something changed here, and that the shipped code would not change."""
+"""Finds globals that something changed here, and that the shipped code would not change."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import ModuleType
 
 from .._errors import Problem
+from .changes import is_logger
 from .slices import Slice
 from .statements import Definition, Statement
 
 
 def drifted(parts: list[Slice]) -> Iterator[Problem]:
     for part in parts:
+        yield from _changed_by_main(part)
         for statement in sorted((it for it in part.statements if it.constant), key=part.module.position.__getitem__):
             (name,), (written,) = statement.binds, statement.constant
             now = part.module.names.get(name, written)
@@ -21,6 +24,20 @@ def drifted(parts: list[Slice]) -> Iterator[Problem]:
                     "value. Change it at the top level of the op's module, or pass it as an input."
                 )
                 yield Problem(statement.source.file, statement.line, message)
+
+
+def _changed_by_main(part: Slice) -> Iterator[Problem]:
+    """For values that are not literals, and so cannot be compared with what was written."""
+    module = part.module
+    for name in sorted(part.names & module.changed_here.keys()):
+        value, statement = module.names.get(name), module.changed_here[name]
+        harmless = isinstance(value, ModuleType) or is_logger(value) or module.writers.get(name, set()) & part.names
+        if not harmless and not any(it.constant for it in module.binders.get(name, ())):
+            message = (
+                f"{name} is changed from here, by code that does not ship, so a step would see its first value. "
+                "Change it at the top level of the op's module, or pass it as an input."
+            )
+            yield Problem(statement.source.file, statement.line, message)
 
 
 def _equal(now: object, written: object) -> bool:

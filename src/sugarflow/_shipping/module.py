@@ -38,6 +38,7 @@ class Module:
         self.path = name.replace(".", "/") + ("/__init__.py" if self.is_package else ".py")
         self.statements: list[Statement] = []
         self.left_out: dict[str, Statement] = {}  # Names that are set by code which a pod must not run.
+        self.dropped: list[Statement] = []  # What ran here and must not run in a pod.
         self.guards: list[Statement] = []  # What `python -m` runs.
         self.position: dict[Statement, int] = {}
         last = self._last_line()
@@ -69,6 +70,7 @@ class Module:
         inner = [it for it in inner if not self._builds(it)]
         if not guard or self.names.get("__name__") == "__main__":
             self._keep(self.statements, inner)
+            self.dropped.append(statement)
             changed = {change.name for change in statement.changes if guard and not change.call}
             lost = (statement.binds | changed) - {name for it in inner for name in it.binds}
             self.left_out.update({name: statement for name in lost if not isinstance(self.names.get(name), ModuleType)})
@@ -130,6 +132,11 @@ class Module:
             for name in changed_by_calling(self, statement):
                 found.setdefault(name, set()).update(statement.binds)
         return found
+
+    @cached_property
+    def changed_here(self) -> dict[str, Statement]:
+        """The names that are changed by code which a pod must not run, such as `main()`."""
+        return {name: it for it in self.dropped for name in changed_by(self, it)} if not self.is_notebook else {}
 
     def changers(self) -> list[tuple[Statement, set[str]]]:
         """The statements that change something, each with the names and (as "import x") the modules."""
