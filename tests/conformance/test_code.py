@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from IPython.core.history import HistoryManager
 from jupyter_client.manager import run_kernel
 from support import PATIENCE, python, run_file, write
 
@@ -124,6 +125,8 @@ def test_a_scripts_other_code_runs_only_here(backend):
 
 @pytest.mark.slow
 def test_a_notebook_ships_its_latest_definitions(backend, monkeypatch):
+    failing = ["RATE = 1 / 0", "WORDS.append('newer')\n1 / 0\nWORDS.append('never')"]
+    failing *= hasattr(HistoryManager, "exceptions")  # IPython 8 keeps no record of failures.
     cells = [
         "import asyncio, json\nfrom dataclasses import dataclass\nfrom sugarflow import Workflow, op",
         "%xmode plain\nRATE = 2\nFIRST = RATE * 10\nWORDS = ['old']\nWORDS.append('older')",
@@ -135,8 +138,7 @@ def test_a_notebook_ships_its_latest_definitions(backend, monkeypatch):
         "@op\ndef price(n: int) -> Bill:\n    return Bill(helper(n) + FIRST, WORDS)",
         "def helper(n):\n    return n * RATE",
         "RATE = 3\nWORDS = []\nWORDS.append('new')",
-        "RATE = 1 / 0",
-        "WORDS.append('newer')\n1 / 0\nWORDS.append('never')",
+        *(failing or ["WORDS.append('newer')"]),
         "with Workflow() as wf:\n    wf.output('bill', price(2))",
         f"run = {start_with(backend)}",
         "bill = run.outputs['bill']",
@@ -149,7 +151,7 @@ def test_a_notebook_ships_its_latest_definitions(backend, monkeypatch):
     with run_kernel(kernel_name="here") as kernel:
         replies = [kernel.execute(cell, reply=True, stop_on_error=False, timeout=PATIENCE) for cell in cells]
     errors = [reply["content"] for reply in replies if reply["content"]["status"] != "ok"]
-    assert [error["ename"] for error in errors] == ["NameError", "ZeroDivisionError", "ZeroDivisionError"], errors[-2:]
+    assert [error["ename"] for error in errors] == ["NameError", *["ZeroDivisionError"] * len(failing)], errors[-2:]
     name, *seen = json.loads(Path("seen.json").read_text())
     if not backend.is_local:
         backend.adopt(name)

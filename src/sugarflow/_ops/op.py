@@ -93,7 +93,7 @@ class OP:
 
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
     subclass: ClassVar[dict[str, type[OP]]] = {}
-    function: ClassVar[OpDecorator] = staticmethod(_op)  # type: ignore[assignment]  # type: ignore[assignment]
+    function: ClassVar[OpDecorator] = staticmethod(_op)  # type: ignore[assignment]
     progress_total, progress_current = 1, 0  # dflow's ops count with these. Nothing shows them.
 
     def __init_subclass__(cls) -> None:

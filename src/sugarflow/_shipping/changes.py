@@ -104,7 +104,7 @@ def _changed_by_importing(module: Module, statement: Statement) -> Iterator[str]
     for imported in statement.imports:
         name = module.absolute(imported.module, imported.level)
         for other in filter(None, map(module.local, [name, *(f"{name}.{it}" for it in imported.names)])):
-            found = {it for _, names in other.changers() for it in names if it.startswith("import ")}
+            found = {it for names in other.changers().values() for it in names if it.startswith("import ")}
             yield from (it for it in found if module.local(it.removeprefix("import ")))
 
 

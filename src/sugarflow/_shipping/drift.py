@@ -29,7 +29,7 @@ def drifted(parts: list[Slice]) -> Iterator[Problem]:
 def _changed_by_main(part: Slice) -> Iterator[Problem]:
     """For values that are not literals, and so cannot be compared with what was written."""
     module = part.module
-    for name in sorted(part.names & module.changed_here.keys()):
+    for name in sorted(name for name in part.names if name in module.changed_here):
         value, statement = module.names.get(name), module.changed_here[name]
         harmless = isinstance(value, ModuleType) or is_logger(value) or module.writers.get(name, set()) & part.names
         if not harmless and not any(it.constant for it in module.binders.get(name, ())):
@@ -57,10 +57,9 @@ def _accounted_for(name: str, binder: Statement, home: Slice, parts: list[Slice]
     if not any(name in it.words for it in shipped) and not any(name in text for text in texts):
         return True
     for part in parts:
-        for statement, changed in part.module.changers():
-            elsewhere = part is not home and "import " + module.name in changed
-            if statement in part.statements and (elsewhere or (part is home and name in changed)):
-                return True
+        changers = part.module.changers_of.get(name if part is home else "import " + module.name, ())
+        if not part.statements.isdisjoint(changers):
+            return True
     # A cache fills as the op is called here, and will fill again there.
     writers = module.writers.get(name, set())
     used = (it.words - (it.binds if isinstance(it.node, Definition) else set()) for it in shipped)

@@ -32,7 +32,7 @@ class Module:
     ) -> None:
         self.name, self.sources, self.names, self.module_of = name, sources, names, module_of
         self.local = local
-        self._changers: list[tuple[Statement, set[str]]] | None = None
+        self._changers: dict[Statement, set[str]] | None = None
         self.is_notebook = "get_ipython" in names and "In" in names
         self.is_package = not self.is_notebook and os.path.basename(sources[0].file) == "__init__.py"
         self.path = name.replace(".", "/") + ("/__init__.py" if self.is_package else ".py")
@@ -138,11 +138,19 @@ class Module:
         """The names that are changed by code which a pod must not run, such as `main()`."""
         return {name: it for it in self.dropped for name in changed_by(self, it)} if not self.is_notebook else {}
 
-    def changers(self) -> list[tuple[Statement, set[str]]]:
+    @cached_property
+    def changers_of(self) -> dict[str, list[Statement]]:
+        found: dict[str, list[Statement]] = {}
+        for statement, names in self.changers().items():
+            for name in names:
+                found.setdefault(name, []).append(statement)
+        return found
+
+    def changers(self) -> dict[Statement, set[str]]:
         """The statements that change something, each with the names and (as "import x") the modules."""
         if self._changers is None:
-            self._changers = []  # What a module sees that this one imports in a circle.
-            self._changers = [(it, names) for it in self.statements if (names := changed_by(self, it))]
+            self._changers = {}  # What a module sees that this one imports in a circle.
+            self._changers = {it: names for it in self.statements if (names := changed_by(self, it))}
         return self._changers
 
 

@@ -52,7 +52,7 @@ class Reach:
         module = part.module
         binders = module.binders.get(name, [])
         given = binders or hasattr(builtins, name) or name.startswith("__")
-        if name in module.left_out or not (given or any(name in changed for _, changed in module.changers())):
+        if name in module.left_out or not (given or name in module.changers_of):
             self._report_missing(part, name, user)
         elif module.is_notebook:
             part.names.add(name)
@@ -104,14 +104,13 @@ class Reach:
             self.problems.append(Problem(statement.source.file, statement.line, message))
 
     def _add_changers(self, part: Slice) -> bool:
-        changers = [] if part.whole else part.module.changers()
-        fresh = [
+        fresh = {
             statement
-            for statement, changed in changers
-            if statement not in part.statements
-            and any(still_counts(part, statement, name) or name in self.imported for name in changed)
-        ]
-        for statement in fresh:
+            for name in (() if part.whole else part.names | self.imported)
+            for statement in part.module.changers_of.get(name, ())
+            if statement not in part.statements and (name in self.imported or still_counts(part, statement, name))
+        }
+        for statement in sorted(fresh, key=part.module.position.__getitem__):
             part.names.update(statement.binds if isinstance(statement.node, ast.Import) else ())
             self.add(part, statement)
         return bool(fresh)
