@@ -28,8 +28,6 @@ def download_artifact(value: T, path: str | os.PathLike[str] = ".") -> T:
 
 
 def copied(value: T, folder: str | os.PathLike[str]) -> T:
-    import shutil
-
     names: Counter[str] = Counter()
     seen: Counter[str] = Counter()
     _with_paths(value, lambda source: names.update([source.name]))
@@ -37,13 +35,31 @@ def copied(value: T, folder: str | os.PathLike[str]) -> T:
     def place(source: Path) -> Path:
         target = Path(folder, str(seen[source.name]) if names[source.name] > 1 else "", source.name)
         seen[source.name] += 1
+        if names[source.name] > 1 and target.parent.is_symlink():
+            target.parent.unlink()
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True) if source.is_dir() else shutil.copy(
-            source, target
-        )
+        if target.parent.resolve() / target.name not in (source.parent.resolve() / source.name, source.resolve()):
+            _copy(source.resolve(), target)
         return target
 
     return _with_paths(value, place)  # type: ignore[no-any-return]
+
+
+def _copy(source: Path, target: Path) -> None:
+    """A link that is in the way is replaced, since writing through it could reach any folder."""
+    import shutil
+
+    if target.is_symlink() or target.is_file():
+        target.unlink()
+    if source.is_symlink():
+        target.symlink_to(os.readlink(source))
+    elif source.is_dir():
+        target.mkdir(exist_ok=True)
+        for name in os.listdir(source):
+            _copy(source / name, target / name)
+    else:
+        shutil.copyfile(source, target)
+        shutil.copymode(source, target)
 
 
 def _with_paths(value: Any, change: Callable[[Path], Any]) -> Any:

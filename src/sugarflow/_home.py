@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import os
 
+from ._errors import SugarflowError
+
 
 def home(*, create: bool = True) -> str:
     folder = os.path.abspath(os.environ.get("SUGARFLOW_HOME") or ".sugarflow")
     if create and not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-        with open(os.path.join(folder, ".gitignore"), "w") as file:
-            file.write("*\n")
+        try:
+            os.makedirs(folder, exist_ok=True)
+            with open(os.path.join(folder, ".gitignore"), "w") as file:
+                file.write("*\n")
+        except OSError as error:
+            raise SugarflowError(
+                f"Runs cannot be kept in {folder}: {error.strerror}. Set SUGARFLOW_HOME to another folder."
+            ) from None
     return folder
 
 

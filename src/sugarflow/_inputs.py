@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def read_inputs(pairs: Sequence[str], file: str | None, shapes: Mapping[str, Sha
         try:
             if name not in shapes:
                 raise _Unreadable(f" is no input of the workflow. {suggest(name, shapes)}")
-            values[name] = _Reader(folder, where.startswith("-p")).read(tree, shapes[name], 0)
+            values[name] = _Reader(folder, where.startswith("-p")).read(_bounded(tree), shapes[name], 0)
         except _Unreadable as error:
             faults.append(f"{where}{error}")
     if faults:
@@ -74,7 +75,7 @@ def read_inputs(pairs: Sequence[str], file: str | None, shapes: Mapping[str, Sha
 
 def read_option(label: str, text: str, shape: Shape) -> Any:
     try:
-        return _Reader("", option=True).read(_parsed_option(label, text, shape), shape, 0)
+        return _Reader("", option=True).read(_bounded(_parsed_option(label, text, shape)), shape, 0)
     except _Unreadable as error:
         raise SugarflowError(f"{label}{error}") from None
 
@@ -83,26 +84,26 @@ def _parsed_option(label: str, text: str, shape: Shape) -> Any:
     if text.lstrip()[:1] not in ("[", "{") or all(member[0] in _TEXTUAL for member in members(shape)):
         return _Bare(text)
     try:
-        return _json(text)
-    except (ValueError, RecursionError):
+        return _json(text, label)
+    except ValueError:
         return _yaml(text, label)
 
 
 def _parsed_file(file: str) -> Any:
     try:
         content = Path(file).read_bytes()
-        return _json(content) if file.lower().endswith(".json") else _yaml(content, file)
+        return _json(content, file) if file.lower().endswith(".json") else _yaml(content, file)
     except OSError as error:
         raise SugarflowError(f"{file} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise SugarflowError(f"{file} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise SugarflowError(
             f"{file} is not JSON: {error}. JSON has no comments, single quotes or final commas; YAML does."
         ) from None
 
 
-def _unique(pairs: Sequence[tuple[Any, Any]], source: str = "A mapping") -> dict[Any, Any]:
+def _unique(pairs: Sequence[tuple[Any, Any]], source: str) -> dict[Any, Any]:
     found = {}
     for key, part in pairs:
         if not isinstance(key, str) or key in found:
@@ -115,8 +116,12 @@ def _unique(pairs: Sequence[tuple[Any, Any]], source: str = "A mapping") -> dict
     return found
 
 
-def _json(content: str | bytes) -> Any:
-    return json.loads(content, parse_int=_Bare, parse_float=_Bare, parse_constant=_Bare, object_pairs_hook=_unique)
+def _json(content: str | bytes, source: str) -> Any:
+    unique = partial(_unique, source=source)
+    try:
+        return json.loads(content, parse_int=_Bare, parse_float=_Bare, parse_constant=_Bare, object_pairs_hook=unique)
+    except RecursionError:
+        raise SugarflowError(f"{source} is nested more than {MAX_DEPTH} deep.") from None
 
 
 def _yaml(content: str | bytes, source: str) -> Any:
@@ -161,16 +166,28 @@ def _yaml(content: str | bytes, source: str) -> Any:
         raise SugarflowError(f"{source} is nested more than {MAX_DEPTH} deep, or contains itself.") from None
 
 
+def _bounded(tree: Any) -> Any:
+    """A few lines of YAML can repeat a part a billion times, so each is counted once a level and multiplied."""
+    level, parts = {id(tree): (tree, 1)}, 0
+    for _ in range(MAX_DEPTH + 1):
+        below: dict[int, tuple[Any, int]] = {}
+        for node, times in level.values():
+            inner = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+            if (parts := parts + times * len(inner)) > _MAX_PARTS:
+                raise _Unreadable(f" has over {_MAX_PARTS:,} parts. Pass it as a file.")
+            for part in inner:
+                below[id(part)] = part, times + below.get(id(part), (part, 0))[1]
+        level = below
+    if level:
+        raise _Unreadable(f" is nested more than {MAX_DEPTH} deep. Pass it as a file.")
+    return tree
+
+
 class _Reader:
     def __init__(self, folder: str, option: bool) -> None:
-        self.folder, self.option, self.parts = folder, option, 0
+        self.folder, self.option = folder, option
 
     def read(self, tree: Any, shape: Shape, depth: int) -> Any:
-        self.parts += 1
-        if depth > MAX_DEPTH or self.parts > _MAX_PARTS:
-            raise SugarflowError(
-                f"An input is nested more than {MAX_DEPTH} deep, or has over {_MAX_PARTS:,} parts. Pass it as a file."
-            )
         tree = _Bare(json.dumps(tree)) if tree is None or isinstance(tree, bool) else tree
         options, errors = members(shape), []
         nulls = ("null",) if self.option and not depth and ["str"] in options else _NULLS
@@ -255,11 +272,18 @@ class _Reader:
         if isinstance(tree, list) and kind == "tuple" and len(tree) == len(shape) - 1:
             return tuple(part(at, inner) for at, inner in enumerate(shape[1:]))
         if isinstance(tree, list) and kind in ("list", "tuple...", "set", "frozenset", *STREAMS):
-            return {"tuple...": tuple, "set": set, "frozenset": frozenset}.get(kind, list)(
-                part(at, shape[1]) for at in range(len(tree))
-            )
+            items = [part(at, shape[1]) for at in range(len(tree))]
+            try:
+                return {"tuple...": tuple, "set": set, "frozenset": frozenset}.get(kind, list)(items)
+            except TypeError as error:
+                raise _Unreadable(f" holds what a set cannot: {error}.") from None
         if isinstance(tree, dict) and kind == "dict":
-            return {self.read(key, shape[1], depth + 1): part(key, shape[2]) for key in tree}
+            table = {}
+            for key in tree:
+                if (meant := self.read(key, shape[1], depth + 1)) in table:
+                    raise _Unreadable(f" has two keys that mean {meant!r}. Keep one.")
+                table[meant] = part(key, shape[2])
+            return table
         if isinstance(tree, dict) and fields is not None and kind != "Outcome":
             for key in tree.keys() - fields.keys():
                 raise _Unreadable(f"[{str(key)!r}] is no field of {describe(shape)}. {suggest(key, fields)}")

@@ -6,6 +6,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -109,7 +110,8 @@ class StoredRun:
         with open(self.path("attempts.jsonl"), "rb") as file:
             for line in file:
                 if line.endswith(b"\n") and wanted in line:  # The last may be half written.
-                    yield json.loads(line)
+                    with suppress(ValueError):  # A full disk cuts others short too.
+                        yield json.loads(line)
 
     def outputs(self, record: Record | None = None) -> Lazy:
         return _lazy((self.summary() if record is None else record).get("outputs", {}))

@@ -53,12 +53,14 @@ def amount(value: Any) -> float:
 def cores(value: Any) -> str:
     if amount(value) > 10_000:
         raise ValueError('is more processors than any node has. Give a count, such as 2 or "500m"')
-    return f"{value:g}" if type(value) is float else str(value)
+    return f"{value:.3f}".rstrip("0").rstrip(".") if type(value) is float else str(value)
 
 
 def size(value: Any) -> str:
     if amount(value) < 1 << 20:
         raise ValueError(f'means {amount(value):g} bytes. Give a unit, such as "512Mi" or "4Gi"')
+    if amount(value) >= 1 << 63:
+        raise ValueError('is more than Kubernetes can count. Give a size such as "4Gi"')
     return str(int(value) if type(value) is float else value)
 
 
@@ -88,7 +90,7 @@ def cron(value: Any) -> str:
         raise ValueError('is not a cron expression. Give minute, hour, day, month and weekday, such as "0 3 * * 1-5"')
     for at, (what, low, high, names) in enumerate(_CRON):
         for number, name in enumerate(names, low):
-            fields[at] = fields[at].replace(name, str(number))
+            fields[at] = re.sub(rf"(?<![^,-]){name}\b", str(number), fields[at])
         for part in fields[at].split(","):
             match = re.fullmatch(r"(?:[*?]|(\d\d?)(?:-(\d\d?))?)(?:/([1-9]\d?))?", part, re.ASCII)
             if not match or not low <= int(match[1] or low) <= int(match[2] or high) <= high:

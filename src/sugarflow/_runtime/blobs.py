@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
 from itertools import chain, islice
 from typing import IO, Any, Callable, Iterable, Iterator
@@ -15,7 +16,7 @@ _REFERENCE = re.compile(r'\{"@(file|items|stored)":\[?"([0-9a-f]{32})"')
 
 
 class MissingData(Exception):
-    """A value names content that is not there."""
+    """A value names content that is not there, or not as it was stored."""
 
 
 class _Hashing:
@@ -39,6 +40,7 @@ class Blobs:
     def __init__(self, root: str) -> None:
         self.root = root
         self.elsewhere: dict[str, str] = {}
+        self._whole: set[str] = set()
 
     def add_tree(self, top: str) -> None:
         for folder, _, files in os.walk(top):
@@ -47,12 +49,24 @@ class Blobs:
 
     def path(self, key: str, what: str = "a large value") -> str:
         folder = self.elsewhere.get(key) or os.path.join(self.root, key)
-        if not (re.fullmatch("[0-9a-f]{32}", key) and os.path.isdir(folder)):
+        if not (re.fullmatch("[0-9a-f]{32}", key) and os.path.isdir(folder) and os.listdir(folder)):
             raise MissingData(
                 f"{what} is not in the store (content {key}). It was removed, or it belongs to a rendered "
                 "manifest and was never uploaded: `sugarflow submit` uploads it."
             )
         return os.path.join(folder, min(os.listdir(folder)))
+
+    def whole(self, key: str, what: str = "a large value") -> str:
+        """The path of content that still has its digest. So no stored value can hold itself, either."""
+        path = self.path(key, what)
+        if key not in self._whole:
+            with open(os.devnull, "wb") as nowhere:
+                hashing = _Hashing(nowhere)
+                copy_file(path, hashing)
+            if hashing.hash.hexdigest()[:32] != key:
+                raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
+            self._whole.add(key)
+        return path
 
     def put(self, name: str, write: Callable[[Any], object]) -> str:
         """Keep what `write` writes. It appears whole or not at all."""
@@ -70,6 +84,8 @@ class Blobs:
             except OSError:
                 if not os.path.isdir(os.path.join(self.root, key)):
                     raise
+                with suppress(OSError):  # This mends a damaged copy. Windows refuses while that is being read.
+                    os.replace(path, self.path(key))
             return key
         finally:
             if os.path.exists(path):
@@ -95,7 +111,7 @@ class Blobs:
     def load(self, data: Data) -> Data:
         """`data`, read from its file if it was stored."""
         while type(data) is dict and "@stored" in data:
-            with open(self.path(data["@stored"]), "rb") as file:
+            with open(self.whole(data["@stored"]), "rb") as file:
                 data = json.load(file)
         return data
 
@@ -111,7 +127,7 @@ class Blobs:
             if type(item) is dict and "@items" in item:
                 key, count = item["@items"]
                 if at + count > start:
-                    with open(self.path(key), "rb") as file:
+                    with open(self.whole(key), "rb") as file:
                         lines = islice(file, max(start - at, 0), None if stop is None else stop - at)
                         yield from map(json.loads, lines)
                 at += count
@@ -127,7 +143,7 @@ class Blobs:
         while pending:
             kind, key = pending.pop()
             if key not in found and kind != "file":
-                with open(self.path(key), encoding="ascii") as file:
+                with open(self.path(key), encoding="ascii", errors="replace") as file:
                     pending += chain.from_iterable(map(_REFERENCE.findall, file))
             found.add(key)
         return found

@@ -24,7 +24,7 @@ def get_path(blobs: Blobs, data: Data, folder: str) -> str:
 
         return fetch(data["@remote"], data["credentials"], folder)
     key, name, kind = data["@file"]
-    source, target = blobs.path(key, f"the file {name!r}"), _inside(folder, [name])
+    source, target = blobs.whole(key, f"the file {name!r}"), _inside(folder, [name])
     os.makedirs(folder, exist_ok=True)
     if kind == "folder":
         _unpack(source, target)
@@ -84,6 +84,7 @@ def _unpack(archive: str, top: str) -> None:
     import tarfile
 
     os.mkdir(top)
+    top = os.path.realpath(top)
     links = {}
     with tarfile.open(archive, "r:") as tar:
         for entry in tar:
@@ -92,6 +93,8 @@ def _unpack(archive: str, top: str) -> None:
                 os.mkdir(path)
             elif entry.issym():
                 links[path] = entry.linkname
+            elif not entry.isfile():
+                raise OSError(f"the stored {entry.name!r} is neither a file, a folder nor a link")
             else:
                 source: Any = tar.extractfile(entry)
                 with open(path, "xb") as file:
@@ -99,6 +102,10 @@ def _unpack(archive: str, top: str) -> None:
                 os.chmod(path, entry.mode & 0o755)
     # Links come last and only in real folders, so that nothing is written through one.
     for path, target in links.items():
-        if os.path.realpath(os.path.dirname(path)) != os.path.realpath(top) + os.path.dirname(path)[len(top) :]:
+        if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
             raise OSError(f"the stored link {path} would lead out of {top}")
         os.symlink(target, path)
+    for path in links:  # Only now, since one link may lead through another.
+        if not _stays_inside(path, top):
+            shutil.rmtree(top)
+            raise OSError(f"the stored link {path} would lead out of {top}")

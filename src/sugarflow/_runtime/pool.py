@@ -198,6 +198,7 @@ class Pool:
             running.show(self.echo, running.row, log[2], whole=True)
             how = f"was killed by signal {-message}" if message < 0 else f"ended with exit code {message}"
             error = timed_out(job["setup"]["timeout"]) if running.expired else crash(f"its process {how}")
+            error["message"] += _if_disk_is_full(os.path.dirname(job["log"]))
             error = stopped() if self.stopping.is_set() and not running.protected else error
             yield {"started": started, "finished": time.time(), "error": error, "log": log}
 
@@ -235,6 +236,13 @@ class Pool:
             worker.close()
         for worker in idle:
             worker.replies.close()
+
+
+def _if_disk_is_full(folder: str) -> str:
+    """A process cannot say so itself, since its log is on that disk."""
+    import shutil
+
+    return f". No space left on device: {folder}" if shutil.disk_usage(folder).free < 1 << 16 else ""
 
 
 def _gpus() -> list[str]:

@@ -108,7 +108,8 @@ def _work(line: bytes, replies: IO[bytes]) -> None:
                     record["outputs"][field] = (
                         blobs.put_items(blobs.items(data)) if type(data) is list else blobs.put_value(data)
                     )
-            sys.stdout.flush()
+            with suppress(ValueError):  # The op has closed it.
+                sys.stdout.flush()
             record["log"] = (os.path.basename(job["log"]), start, os.lseek(log, 0, os.SEEK_END))
             reply(record)
         ended = 0
