@@ -22,6 +22,11 @@ def pytest_configure(config):
         os.environ["KUBECONFIG"] = os.devnull
 
 
+def pytest_xdist_auto_num_workers():
+    # Cluster tests mostly wait.
+    return 12 if HAS_CLUSTER else None
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("cluster") and not HAS_CLUSTER:

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sugarflow import Cluster, attach, op, workflow
 from sugarflow._cluster.api import connect
-from sugarflow._cluster.settings import Cluster
 from sugarflow._cluster.store import NoStore, open_store
 
 pytestmark = pytest.mark.cluster
@@ -68,46 +68,33 @@ def start_minio(namespace):
     kubectl("-n", namespace, "rollout", "status", "statefulset/sugarflow-minio", "--timeout=90s")
 
 
-def shouting_workflow():
-    template = {
-        "name": "shout",
-        "inputs": {"artifacts": [{"name": "in", "path": "/tmp/in", "s3": {"key": "in"}}]},
-        "outputs": {"artifacts": [{"name": "out", "path": "/tmp/out", "s3": {"key": "out"}, "archive": {"none": {}}}]},
-        "container": {
-            "image": "busybox:1.35",
-            "command": ["sh", "-c", "mkdir /tmp/out; tr a-z A-Z < /tmp/in/text | tee /tmp/out/text"],
-        },
-    }
-    return {
-        "apiVersion": "argoproj.io/v1alpha1",
-        "kind": "Workflow",
-        "metadata": {"generateName": "shout-"},
-        "spec": {"entrypoint": "shout", "templates": [template]},
-    }
+@op
+def shout(text: Path) -> Path:
+    Path("loud").write_text(text.read_text().upper())
+    print("done")
+    return Path("loud")
+
+
+@workflow(service_account="sugarflow")
+def shouting(text: Path) -> Path:
+    return shout(text)
 
 
 def test_a_submitter_runs_a_workflow_with_files(tmp_path):
     (tmp_path / "text").write_text("hello\n")
     with prepared_namespace() as cluster:
-        api = connect(cluster)
-        with open_store(api) as store:
-            store.upload("in", {"text": tmp_path / "text"})
-        name = api.create(shouting_workflow())["metadata"]["name"]
-        *_, run = api.watch(name)
-        assert run["status"]["phase"] == "Succeeded", run["status"].get("message")
-        assert list(api.logs(run, name)) == ["HELLO"]
-        with open_store(api, run) as store:
-            store.download("out", tmp_path / "out")
-        assert (tmp_path / "out/text").read_text() == "HELLO\n"
+        run = shouting.submit({"text": tmp_path / "text"}, cluster=cluster)
+        assert (run.result.read_text(), run.logs("shout")) == ("HELLO\n", "done\n")
 
         server = Cluster(server=os.environ["TEST_ARGO_SERVER"], token=cluster.token, namespace=cluster.namespace)
-        assert list(connect(server).logs(run, name)) == ["HELLO"]
+        assert attach(run.name, cluster=server).logs("shout") == "done\n"
 
         # The manifest's own short host name leads to the same store.
         kubectl("-n", cluster.namespace, "apply", "-f", MANIFESTS / "minio/repository.yaml")
-        with open_store(api) as store:
-            store.download("out", tmp_path / "again")
-        assert (tmp_path / "again/text").read_text() == "HELLO\n"
+        with open_store(connect(cluster)) as store:
+            store.upload("again", {"text": tmp_path / "text"})
+            store.download("again", tmp_path / "again")
+        assert (tmp_path / "again/text").read_text() == "hello\n"
 
 
 def test_a_submitter_sees_only_the_repository_and_is_told_when_there_is_none():

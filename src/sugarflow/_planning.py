@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ._errors import Place, Problem, WorkflowError, closest, here, suggest
@@ -59,12 +59,15 @@ class Checked:
             self.problems += use_problems(self.target, graph.root, here(), "target=")
         calls = [node for node in (*analysis.nodes, analysis.on_exit) if isinstance(node, Call)]
         self.definitions: dict[Node, Definition] = {call: call.template.source for call in calls}
+        self.replaced: set[Node] = set()
         for original, stand_in in (replace or {}).items():
             self._replace(original, stand_in)
         self.shipped = Shipper().ship_all(
             {call: (it, analysis.settings[call]) for call, it in self.definitions.items()}
         )
         for call, shipped in self.shipped.items() if shipping else ():
+            if call in self.replaced:
+                continue
             if cluster and analysis.settings[call].get("native", {}).get("kind") == "template":
                 continue  # Its body is only a stand-in for local runs.
             self.problems += shipped.problems
@@ -81,12 +84,10 @@ class Checked:
             self.problems.append(here().problem(f"replace= names {original!r}, which is no op of this workflow."))
             return
         function = stand_in.fn if isinstance(stand_in, type) and hasattr(stand_in, "fn") else stand_in
-        definition = Definition(
-            function if inspect.isfunction(function) else lambda *args, **kwargs: function(*args, **kwargs)
-        )
-        own = inspect.signature(definition.target).parameters
+        definition = Definition(function if inspect.isfunction(function) else lambda **kwargs: function(**kwargs))
         signature = replaced.signature
-        definition.name, definition.signature = f"{replaced.name}_stand_in", signature
+        definition.name, definition.signature = f"{replaced.name}_stand_in_{os.urandom(4).hex()}", signature
+        self.replaced.update(calls)
         for call in calls:
             self.definitions[call] = definition
             kept = {
@@ -96,8 +97,7 @@ class Checked:
             }
             self.analysis.settings[call] = {**kept, "fresh": True, "cache": False}
             for name in signature.defaults.keys() - self.analysis.args[call].keys():
-                if name not in own or own[name].default is inspect.Parameter.empty:
-                    self.analysis.args[call][name] = lift(signature.defaults[name], signature.inputs[name])
+                self.analysis.args[call][name] = lift(signature.defaults[name], signature.inputs[name])
 
     def _inputs(self, graph: Graph, given: Mapping[str, Any], inherited: Sequence[str]) -> dict[str, Ref]:
         place, found = here(), {}
@@ -134,11 +134,9 @@ class Checked:
         """The settings that were given and that mean nothing on this machine."""
         return [name for name in _ONLY_ON_A_CLUSTER if any(name in it for it in self.analysis.settings.values())]
 
-    def functions(self) -> dict[str, Any]:
-        """The ops themselves, by name and digest, for a run in this process."""
-        return {
-            f"{it.op['name']}.{it.op['digest']}": self.definitions[call].target for call, it in self.shipped.items()
-        }
+    def functions(self, calls: Iterable[Node]) -> dict[str, Any]:
+        """What these calls run, by name and digest, for running it in this process."""
+        return {"{name}.{digest}".format_map(self.shipped[call].op): self.definitions[call].target for call in calls}
 
 
 def _putter(blobs: Blobs, place: Place, name: str) -> Callable[[str], Data]:

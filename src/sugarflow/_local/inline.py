@@ -1,4 +1,4 @@
-"""Steps in this very process, one at a time, so that a debugger reaches them."""
+"""Steps in this very process, one at a time, so that a debugger or a mock sees them."""
 
 from __future__ import annotations
 
@@ -15,20 +15,26 @@ from .._runtime.records import Record
 from .._runtime.shim import plain_function
 
 if TYPE_CHECKING:
+    from .._runtime.pool import Pool
     from .._runtime.worker import Job
 
 _ONE_AT_A_TIME = threading.RLock()  # The current folder and the environment belong to the whole process.
 
 
 class Inline:
-    size, concurrent = 1, False
+    """With a `pool`, all but `functions` run there."""
 
-    def __init__(self, functions: Mapping[str, Any]) -> None:
-        self.functions = functions
+    def __init__(self, functions: Mapping[str, Any], pool: Pool | None) -> None:
+        self.functions, self.pool = functions, pool
+        self.size, self.concurrent = pool.size if pool else 1, bool(pool)
         self.stopping = threading.Event()
 
     def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
-        function = plain_function(self.functions["{name}.{digest}".format_map(job["op"])])
+        key = "{name}.{digest}".format_map(job["op"])
+        if self.pool and key not in self.functions:
+            yield from self.pool.run(job, protected=protected)
+            return
+        function = plain_function(self.functions[key])
         attempts = Attempts(
             job["op"], job["setup"], lambda: function, live_class, Blobs(job["blobs"][0]), job["scratch"]
         )
@@ -49,9 +55,15 @@ class Inline:
         finally:
             remove_tree(job["scratch"])
 
-    def end(self, job: Job) -> None: ...
+    def end(self, job: Job) -> None:
+        if self.pool:
+            self.pool.end(job)
 
     def stop(self) -> None:
         self.stopping.set()
+        if self.pool:
+            self.pool.stop()
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        if self.pool:
+            self.pool.close()

@@ -73,11 +73,12 @@ class Runner:
         if pool:
             pool.processors = os.cpu_count() or 1
             pool.size = plan["settings"].get("parallelism", pool.size)
+        if pool and not checked.replaced:
             self.workers: Pool | Inline = pool
         else:
             from . import inline as in_process
 
-            self.workers = in_process.Inline(checked.functions())
+            self.workers = in_process.Inline(checked.functions(checked.replaced if pool else checked.shipped), pool)
         self.run: Run[Any] = Run(self.stored, plan["output_shapes"], plan["result"])
 
     def _reuse(self, reusing: Reusing, earlier: StoredRun | None) -> Reuse | None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._run import Run
 from .._runtime.blobs import Blobs
 from .outline import CAUGHT, TOP, Outline, Part, outline_of
 from .picture import Arrow, Box, Picture
 from .tallies import Tallies, Tally
 from .tidying import tidy
+
+if TYPE_CHECKING:
+    from .._run import Run
 
 
 class _NoBlobs(Blobs):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import SugarflowError
-from .._run import Run
 from .drawing import draw_run, draw_workflow
 from .graphviz import to_image
 from .mermaid import to_mermaid
 from .picture import Picture
+
+if TYPE_CHECKING:
+    from .._run import Run
 
 _LAYOUT_SECONDS = 20
 
