@@ -141,7 +141,8 @@ def test_outputs_logs_errors_and_timeouts_come_back(unfused, places, servers, tm
         assert (report.copy / "noise").read_bytes() == noise
         assert "h\u00e9 {{there}}" in logs
         assert re.search(r'test_executors.py", line \d+, in work\n(.*\n)*.*BusyError: not now', logs)
-        assert (logs.count("Submitted"), "-result:" in logs) == (2, False)
+        assert logs.count("Submitted") == 2
+        assert len(logs) < len(noise)  # The result that Ray sends in its log is not shown.
         assert run.outputs[f"slow-{name}"].failure.error_type == "TimeoutError"
         assert not is_running(tmp_path / f"slow-{name}")
     assert list(servers.jobs.iterdir()) == []
@@ -150,7 +151,8 @@ def test_outputs_logs_errors_and_timeouts_come_back(unfused, places, servers, tm
 def test_a_retry_attaches_to_the_job_and_a_stop_cancels_it(unfused, places, servers, tmp_path):
     with Workflow("attached") as wf:
         for name, settings in places.items():
-            linger.options(name=name, retry=Retry(2, on=TransientError), **settings)(str(tmp_path / name))
+            timed = {"timeout": PATIENCE} if name == "ray" else {}  # A pod runs a timed op in a second process.
+            linger.options(name=name, retry=Retry(2, on=TransientError), **timed, **settings)(str(tmp_path / name))
     run = unfused.start(wf)
     eventually(lambda: all(is_running(tmp_path / name) and "Submitted" in run.logs(name) for name in places))
     if unfused.is_local:

@@ -13,7 +13,7 @@ from .calls import Caller
 from .expressions import Variables
 from .plan import Expr, share
 from .pool import Pool
-from .protocol import HOME
+from .protocol import DELETED, HOME
 from .records import Record, stopped
 from .scheduler import Scheduler
 from .setup import cores, in_a_pod
@@ -65,7 +65,13 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
 
     # A batch's items take turns, since the pod's resources were asked for with one item in mind.
     pool = _PodPool(pod, 1 if mapped else pod.settings.get("parallelism") or _processors(pod.settings), echo)
-    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=pool.stop).start())
+
+    def terminated(number: int, _: object) -> None:
+        if os.path.exists(DELETED):  # Not a stop, so Argo must see a lost pod, which it may retry.
+            os._exit(128 + number)
+        threading.Thread(target=pool.stop).start()
+
+    signal.signal(signal.SIGTERM, terminated)
     caller = Caller(ops, pool, pod.blobs, HOME, pod.run, lambda settings: in_a_pod(settings, HOME), keep)
     caller.only_attempt, caller.reuse = max(pod.attempt, 1) * single, pod.reuse()
     if mapped:
