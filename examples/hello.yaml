@@ -170,7 +170,8 @@ spec:
 
                   if self.paths is not None and mount_path not in self.paths:
                       raise FatalError(
-                          f"this step has no {mount_path or 'checkpoint'}. Give it one with {'volumes' if mount_path else 'checkpoint'}="
+                          f"this step has no {mount_path or 'checkpoint'}. "
+                          f"Give it one with {'volumes' if mount_path else 'checkpoint'}="
                       )
                   return Path(mount_path if self.paths is None else self.paths[mount_path])
 
@@ -305,6 +306,8 @@ spec:
                   except Mismatch as error:
                       raise OutputError(f"{op['name']}() does not match its return annotation: {error}") from None
                   self.clock(False)
+                  if op["fields"] and data.get("@more"):
+                      raise OutputError(f"the result's {', '.join(data['@more'])} would be lost. Declare it as a field")
                   if op["fields"]:
                       return {field: data[field] for field in op["result"][2]}
                   return {} if op["result"] == ["None"] else {"result": data}
@@ -383,6 +386,7 @@ spec:
           import json
           import os
           import re
+          from contextlib import suppress
           from hashlib import sha256
           from itertools import chain, islice
           from typing import IO, Any, Callable, Iterable, Iterator
@@ -393,7 +397,7 @@ spec:
 
 
           class MissingData(Exception):
-              """A value names content that is not there."""
+              """A value names content that is not there, or not as it was stored."""
 
 
           class _Hashing:
@@ -417,6 +421,7 @@ spec:
               def __init__(self, root: str) -> None:
                   self.root = root
                   self.elsewhere: dict[str, str] = {}
+                  self._whole: set[str] = set()
 
               def add_tree(self, top: str) -> None:
                   for folder, _, files in os.walk(top):
@@ -425,12 +430,24 @@ spec:
 
               def path(self, key: str, what: str = "a large value") -> str:
                   folder = self.elsewhere.get(key) or os.path.join(self.root, key)
-                  if not (re.fullmatch("[0-9a-f]{32}", key) and os.path.isdir(folder)):
+                  if not (re.fullmatch("[0-9a-f]{32}", key) and os.path.isdir(folder) and os.listdir(folder)):
                       raise MissingData(
                           f"{what} is not in the store (content {key}). It was removed, or it belongs to a rendered "
                           "manifest and was never uploaded: `sugarflow submit` uploads it."
                       )
                   return os.path.join(folder, min(os.listdir(folder)))
+
+              def whole(self, key: str, what: str = "a large value") -> str:
+                  """The path of content that still has its digest. So no stored value can hold itself, either."""
+                  path = self.path(key, what)
+                  if key not in self._whole:
+                      with open(os.devnull, "wb") as nowhere:
+                          hashing = _Hashing(nowhere)
+                          copy_file(path, hashing)
+                      if hashing.hash.hexdigest()[:32] != key:
+                          raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
+                      self._whole.add(key)
+                  return path
 
               def put(self, name: str, write: Callable[[Any], object]) -> str:
                   """Keep what `write` writes. It appears whole or not at all."""
@@ -448,6 +465,8 @@ spec:
                       except OSError:
                           if not os.path.isdir(os.path.join(self.root, key)):
                               raise
+                          with suppress(OSError):  # This mends a damaged copy. Windows refuses while that is being read.
+                              os.replace(path, self.path(key))
                       return key
                   finally:
                       if os.path.exists(path):
@@ -473,7 +492,7 @@ spec:
               def load(self, data: Data) -> Data:
                   """`data`, read from its file if it was stored."""
                   while type(data) is dict and "@stored" in data:
-                      with open(self.path(data["@stored"]), "rb") as file:
+                      with open(self.whole(data["@stored"]), "rb") as file:
                           data = json.load(file)
                   return data
 
@@ -489,7 +508,7 @@ spec:
                       if type(item) is dict and "@items" in item:
                           key, count = item["@items"]
                           if at + count > start:
-                              with open(self.path(key), "rb") as file:
+                              with open(self.whole(key), "rb") as file:
                                   lines = islice(file, max(start - at, 0), None if stop is None else stop - at)
                                   yield from map(json.loads, lines)
                           at += count
@@ -505,7 +524,7 @@ spec:
                   while pending:
                       kind, key = pending.pop()
                       if key not in found and kind != "file":
-                          with open(self.path(key), encoding="ascii") as file:
+                          with open(self.path(key), encoding="ascii", errors="replace") as file:
                               pending += chain.from_iterable(map(_REFERENCE.findall, file))
                       found.add(key)
                   return found
@@ -668,7 +687,7 @@ spec:
               """The tag of `data`, or "" if it is plain JSON."""
               if type(data) is dict:
                   for key in data:
-                      return key if key[:1] == "@" else ""  # type: ignore[no-any-return]
+                      return key if key[:1] == "@" else ""
               return ""
 
 
@@ -896,7 +915,8 @@ spec:
               def _part(self, kind: str, data: Data, key: Data) -> Data:
                   tag = tag_of(data)
                   if kind == "attr" and tag in ("@file", "@remote"):
-                      name = data[tag][1] if tag == "@file" else data[tag].rstrip("/").rpartition("/")[2]
+                      name = data[tag][1] if tag == "@file" else re.sub(r"^(http[^?#]*).*", r"\1", data[tag])
+                      name = name.rstrip("/").rpartition("/")[2]
                       return dict(zip(("name", "stem", "suffix"), (name, *os.path.splitext(name))))[key]
                   if type(key) is str and type(data) is dict and tag in ("", "@record", "@enum"):
                       return data[key]
@@ -911,9 +931,12 @@ spec:
                   return _Encoder(_same, _same).convert(getattr(value, key) if kind == "attr" else value[key], ANY)
 
 
+          LEAVES = ("var", "lit", "local", "problem")  # The last two are gone once a graph is a plan.
+
+
           def variables_in(expr: Expr) -> list[Any]:
               """The free variables of an expression, in order of use."""
-              if expr[0] in ("var", "lit"):
+              if expr[0] in LEAVES:
                   return [expr[1]] if expr[0] == "var" else []
               bound, parts = (expr[1], expr[2:]) if expr[0] == "each" else ((), expr[1:])
               return list({name: None for part in parts for name in variables_in(part) if name not in bound})
@@ -962,9 +985,9 @@ spec:
 
 
           class Parameter(_Marker):
-              """A value, with a default if one is given."""
+              """A value, with a default if one is given. dflow's other options, such as `global_name`, have no effect."""
 
-              def __init__(self, type: Any, default: Any = NO_DEFAULT) -> None:
+              def __init__(self, type: Any, default: Any = NO_DEFAULT, **ignored: object) -> None:
                   super().__init__(type, default)
 
 
@@ -1069,7 +1092,7 @@ spec:
           from __future__ import annotations
 
           from functools import lru_cache
-          from typing import Any, Iterator, List, Literal, TypedDict, Union
+          from typing import Any, Iterator, List, Literal, Mapping, TypedDict, Union
 
           from .data import Data, Shape, digest, dumps
 
@@ -1222,7 +1245,7 @@ spec:
               return pod * items // pods, (pod + 1) * items // pods
 
 
-          def code_of(op: Op, settings: dict[str, Any]) -> str:
+          def code_of(op: Op, settings: Mapping[str, Any]) -> str:
               """A digest of all that decides what an op does with its inputs."""
               return digest(
                   dumps([op["digest"], *(settings.get(name) for name in ("image", "command_image", "requirements", "env"))])
@@ -1466,6 +1489,7 @@ spec:
 
           HOME, ENV = "/sugarflow", "SUGARFLOW_POD_"
           FAILED, RETRY = 86, 75  # Exit codes. Any other means that the pod was lost.
+          DELETED = HOME + "/deleted"  # Made before SIGTERM if the pod is being deleted, and not if the run is being stopped.
 
           # Inputs of a pod's template, beside those of its op.
           STEP, INDEX, OVER, CAUGHT, ENDING = "sf-step", "sf-index", "sf-over", "sf-caught", "sf-ending"
@@ -1513,6 +1537,7 @@ spec:
               key: str
               call: str  # The ids in its address.
               fresh: bool  # It reads data from outside, so its identity does not say what it gives.
+              made_by: str  # If it was reused: the key of the step that ran.
               reused: str  # Where its outputs came from, if it did not run.
               started: float
               finished: float
@@ -1761,14 +1786,17 @@ spec:
                   update_wrapper(self, self.fn, updated=())
 
               def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-                  if isinstance(self.fn, type):
-                      return plain_function(self.fn)(**dict(zip(self.fn.get_input_sign(), args)), **kwargs)  # type: ignore[attr-defined]
+                  if hasattr(self.fn, "get_input_sign"):
+                      return plain_function(self.fn)(**dict(zip(self.fn.get_input_sign(), args)), **kwargs)
                   return self.fn(*args, **kwargs)
 
               def __reduce__(self) -> str:
                   return self.__qualname__
 
               def map(self, /, *lists: Any, **fixed: Any) -> list[Any]:
+                  lists = tuple(map(list, lists))
+                  if len({len(items) for items in lists}) > 1:
+                      raise ValueError("the lists of a map differ in length")
                   return [self(*row, **fixed) for row in zip(*lists)]
 
               def options(self, **settings: Any) -> _Function:
@@ -1779,8 +1807,26 @@ spec:
               return op if fn is None else fn if isinstance(fn, _Function) else _Function(fn)
 
 
+          def catch(fn: Any, **limits: Any) -> _Function:
+              def caught(*args: Any, **kwargs: Any) -> api.Outcome[Any]:
+                  try:
+                      return api.Outcome(True, fn(*args, **kwargs))
+                  except Exception as error:
+                      return api.Outcome(False, failure=api.Failure(fn.__name__, type(error).__name__, str(error)))
+
+              return _Function(caught)
+
+
+          class Pickled:
+              def __class_getitem__(cls, annotation: Any) -> Any:
+                  return annotation
+
+
           class OP:
               function = staticmethod(op)
+              progress_total, progress_current = 1, 0
+
+              def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
               @staticmethod
               def exec_sign_check(execute: Any) -> Any:
@@ -1813,7 +1859,10 @@ spec:
           ON_DEMAND = {
               **dict.fromkeys(("command", "shell", "CommandError"), "commands"),
               "register_codec": "objects",
+              "HttpResponse": "web",
               "Executor": "executor",
+              "Dispatcher": "dispatcher",
+              "Ray": "ray_jobs",
           }
           _ONLY_FOR_WIRING = ("approval", "http", "list_remote", "loop", "merge", "publish", "remote")
 
@@ -1837,9 +1886,21 @@ spec:
               **{name: getattr(markers, name) for name in ("Artifact", "BigParameter", "OPIO", "OPIOSign", "Parameter")},
               "op": op,
               "workflow": op,
+              "existing_template": lambda *names, **options: op,
               "OP": OP,
+              "Pickled": Pickled,
+              "catch": catch,
+              "argo_range": lambda *bounds: list(range(*bounds)),
+              "each": lambda fn, *lists, **settings: _Function(fn).map(*lists),
+              "fmt": str.format,
+              "not_": lambda value: not value,
+              "successes": lambda outcomes: [outcome.value for outcome in outcomes if outcome.ok],
           }
-          NAMES = {**_WORKING, "__getattr__": _missing, "__all__": [*_WORKING, "NestedDict", "Pickled"]}
+          NAMES = {
+              **_WORKING,
+              "__getattr__": _missing,
+              "__all__": [*_WORKING, "NestedDict", "PythonOPTemplate", "Retry", "Secret", "Volume"],
+          }
       - name: SUGARFLOW_RUNTIME_values
         value: |
           """Python values to data and back, checked against a shape."""
@@ -1860,6 +1921,7 @@ spec:
           STREAMS = ("Iterator", "Iterable", "AsyncIterator")
           FAILURE: Shape = ["record", "sugarflow:Failure", {field: ["str"] for field in Failure._fields}]
           _PLAIN = {type(None): "None", bool: "bool", int: "int", float: "float", str: "str"}
+          _TAGS = ("Literal", *_PLAIN.values())
           _COLLECTIONS = {"list": list, "tuple...": tuple, "set": set, "frozenset": frozenset}
           _ANY_OF_TYPE: dict[type, Shape] = {
               **{cls: [kind] for cls, kind in _PLAIN.items()},
@@ -1943,6 +2005,9 @@ spec:
                   for name in given:
                       if name not in declared:
                           raise Mismatch(f"has {name!r}, which {describe(shape)} does not declare", deep=True)
+                  if shape[0] == "TypedDict":  # Tags first, or a recursive union would walk the rest once for each member.
+                      for name in (name for name in given if type(given[name]) in _PLAIN and declared[name][0] in _TAGS):
+                          self.at(name, given[name], declared[name])
                   return {name: self.at(name, item, declared[name]) for name, item in given.items()}
 
               def either(self, value: Any, members: list[Shape], otherwise: Callable[[], Mismatch]) -> Any:
@@ -2028,7 +2093,7 @@ spec:
                   name = class_name(shape[1])
                   if shape[0] == "Enum":
                       return {"@enum": name, "name": value.name, "value": self.convert(value.value, ANY)}
-                  if type(value) is not self.find_class(shape[1]):
+                  if origin_of(type(value)) is not self.find_class(shape[1]):
                       raise Mismatch(
                           f"is a {type(value).__name__}, which would arrive as a {name} and lose what it adds. "
                           f"Declare {type(value).__name__}, or a union that has it"
@@ -2037,6 +2102,15 @@ spec:
                   if hasattr(value, "model_fields_set"):
                       data["@set"] = sorted(value.model_fields_set)
                       data["@more"] = self.at("model_extra", [value.model_extra, value.__pydantic_private__], ANY)
+                  else:  # Such as what __post_init__ adds. A cached property is worked out again.
+                      more = {
+                          name: self.at(name, item, ANY)
+                          for name, item in getattr(value, "__dict__", {}).items()
+                          if name not in shape[2]
+                          and name[:2] != "__"
+                          and not hasattr(getattr(type(value), name, None), "attrname")
+                      }
+                      data.update({"@more": more} if more else {})
                   return data
 
               def _shape_of(self, value: object) -> Shape:
@@ -2045,6 +2119,16 @@ spec:
                   if shape is None:
                       raise Mismatch(f"is a {type(value).__name__}, but Any carries only built-in types. Declare its type")
                   return shape
+
+
+          def format_of(shape: Shape) -> str:
+              """What an object is stored as. Two codecs in one union differ by their class."""
+              return "codec of " + class_name(shape[1]) if shape[2].startswith("codec:") else str(shape[2])
+
+
+          def origin_of(cls: Any) -> Any:
+              """`Box` for the generic Pydantic model `Box[int]`, which has no name to be found by."""
+              return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 
           def _one_level_of(nested: Shape) -> Shape:
@@ -2115,7 +2199,7 @@ spec:
                       return os.fspath(self.get_path(data)) if shape[1:] else self.get_path(data)
                   if kind == "NestedDict":
                       return self.convert(data, _one_level_of(shape))
-                  if kind == "object" and tag == "@object" and data[tag] == shape[2].partition(":")[0]:
+                  if kind == "object" and tag == "@object" and data[tag] == format_of(shape):
                       from . import objects
 
                       return objects.decode(data, shape, self.find_class, self.get_path(data["file"]))
@@ -2150,10 +2234,13 @@ spec:
                   if shape[0] == "Enum":
                       return cls(self.convert(data["value"], ANY))
                   fields = self.fields({name: item for name, item in data.items() if name[0] != "@"}, shape)
-                  if hasattr(cls, "model_construct"):  # Its validators have had their turn.
-                      extra, private = self.convert(data.get("@more", [None, None]), ANY)
-                      model = cls.model_construct(set(data.get("@set", fields)), **fields, **(extra or {}))
-                      object.__setattr__(model, "__pydantic_private__", private or model.__pydantic_private__)
+                  if hasattr(cls, "model_construct"):
+                      if "@more" not in data:
+                          return cls.model_construct(**fields)
+                      model = cls.__new__(cls)  # Its validators and model_post_init have had their turn.
+                      state = [set(data["@set"]), *self.convert(data["@more"], ANY)]
+                      names = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+                      model.__setstate__(dict(zip(names, state), __dict__=fields))
                       return model
                   if issubclass(cls, tuple):
                       return cls(**fields)
@@ -2161,13 +2248,14 @@ spec:
                   instance = cls.__new__(cls)
                   for name, item in fields.items():
                       object.__setattr__(instance, name, item)
+                  getattr(instance, "__dict__", {}).update(self.convert(data.get("@more", {}), ANY))
                   return instance
 
               def _unlike(self, data: Data, shape: Shape) -> Mismatch:
                   tag = tag_of(data)
                   if not tag:
                       return _unlike(data, shape)
-                  found = data[tag] if tag in ("@record", "@enum") else tag[1:]
+                  found = data[tag] if tag in ("@record", "@enum", "@object") else tag[1:]
                   return Mismatch(f"is a {found}, not {describe(shape)}")
       - name: SUGARFLOW_RUNTIME_wire
         value: |
@@ -2182,6 +2270,7 @@ spec:
           import json
           import os
           import re
+          from functools import lru_cache
           from typing import Any, Iterable
 
           from .blobs import Blobs
@@ -2215,7 +2304,7 @@ spec:
 
           def expression_of(text: str) -> Expr:
               """A parameter holds a value, or "=" and an expression."""
-              return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]  # type: ignore[no-any-return]
+              return from_text(text[1:]) if text.startswith("=") else ["lit", from_text(text)]
 
 
           def value_of(text: str, blobs: Blobs) -> Data:
@@ -2233,10 +2322,14 @@ spec:
               return tuple(int(part.partition("of")[0]) for part in text.split("/")[1:])
 
 
+          @lru_cache(1024)
+          def _is_valid(name: str) -> bool:
+              return bool(re.fullmatch(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", name, re.ASCII))
+
+
           def parameter_names(names: Iterable[str]) -> dict[str, str]:
               """Names that Argo accepts. Those of sugarflow's own parameters start with "sf-"."""
-              valid = re.compile(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", re.ASCII).fullmatch
-              return {name: name if valid(name) else f"sf-{at}" for at, name in enumerate(names)}
+              return {name: name if _is_valid(name) else f"sf-{at}" for at, name in enumerate(names)}
 
 
           def cost(text: str) -> int:

@@ -35,6 +35,7 @@ from sugarflow import (
     context,
     download_artifact,
     op,
+    remote,
     workflow,
 )
 
@@ -396,10 +397,16 @@ def test_a_tampered_file_never_lands_outside_its_folder(tmp_path):
     ]
     outputs = attach(tampered({str(at): value for at, value in enumerate(values)})).outputs
     for name in outputs:
-        with pytest.raises(Exception, match=r"would lead out of|is not in the store|neither a file|No such file"):
+        with pytest.raises(SugarflowError, match=r"would lead out of|is not in the store|neither a file|No such file"):
             download_artifact(outputs[name], "copy")
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"file.txt": "untouched"}
     assert sorted(os.listdir(tmp_path)) == [".sugarflow", "outside"]
+
+
+def test_a_tampered_output_name_never_leads_out_of_the_folder():
+    name = tampered({"../outside": {"@file": [stored(b"x"), "new", "file"]}})
+    assert "would land outside" in sugarflow("outputs", name, "-o", "copy", code=2).stderr
+    assert not Path("outside").exists()
 
 
 @op
@@ -417,7 +424,7 @@ def test_content_that_changed_in_the_store_is_refused_until_it_is_made_again(kin
     [blob] = Path(".sugarflow/blobs").glob("*/*")
     content = blob.read_bytes()
     blob.write_bytes(content.replace(b"x", b"y", 1))
-    with pytest.raises(Exception, match="is damaged"):
+    with pytest.raises(SugarflowError, match="is damaged"):
         attach(run.name).result  # noqa: B018
     wf.run()
     assert attach(run.name).result
@@ -449,7 +456,7 @@ def test_a_tampered_value_never_imports_or_runs_what_it_names(tmp_path, monkeypa
     ]
     outputs = attach(tampered({str(at): value for at, value in enumerate(values)})).outputs
     for name in outputs:
-        with suppress(SugarflowError, TypeError, KeyError):
+        with suppress(SugarflowError):
             outputs[name]
 
     with Workflow() as wf:
@@ -503,3 +510,10 @@ def test_the_client_needs_nothing_that_only_posix_has(unfused, without_posix):
     assert Path(result, "file").read_text() == "hello"
     assert "kind: Workflow" in sugarflow("render", "flow.py").stdout
     assert json.loads(sugarflow("clean", "--older-than", "0s", "--json").stdout)["runs"] == unfused.is_local
+
+
+def test_the_client_fetches_no_address_that_an_output_names():
+    with Workflow("named") as wf:
+        wf.output("result", remote("http://127.0.0.1:9/data"))
+    with pytest.raises(SugarflowError, match="Only steps fetch remote data"):
+        wf.run().outputs["result"]

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from support import manifest_of, python, sugarflow, write
 
-from sugarflow import SugarflowError, Workflow, WorkflowError, op
+from sugarflow import SugarflowError, Workflow, WorkflowError, attach, op
 
 few = settings(max_examples=60, suppress_health_check=list(HealthCheck))
 many = settings(few, max_examples=150)
@@ -121,6 +121,64 @@ def test_values_nest_100_deep_and_no_deeper(wrap):
     for depth in (101, 5000):
         with pytest.raises(SugarflowError, match="nested more than 100 deep"):
             wf.run({"value": nested(depth, wrap)})
+
+
+def test_a_value_that_contains_itself_is_refused():
+    value = []
+    value += [value, value]
+    with Workflow() as wf:
+        echo(wf.input("value", Any))
+    with pytest.raises(SugarflowError, match="contains itself"):
+        wf.run({"value": value})
+    with pytest.raises(SugarflowError, match="contains itself"), Workflow() as wf:
+        echo(value)
+        wf.validate()
+
+
+class Plus(TypedDict):
+    of: "Plus | Minus | None"
+    sign: Literal["+"]
+
+
+class Minus(TypedDict):
+    of: "Plus | Minus | None"
+    sign: Literal["-"]
+
+
+def test_a_recursive_union_is_not_walked_once_for_each_member():
+    value = reduce(lambda inner, _: {"of": inner, "sign": "-"}, range(60), None)
+    with Workflow() as wf:
+        echo(1)
+        wf.output("result", wf.input("value", Plus | Minus))
+    assert wf.run({"value": value}).result == value
+
+
+TAGS = "file stored items number dict tuple set bytes date datetime timedelta Decimal UUID record enum object"
+damaged = st.recursive(
+    st.none() | st.integers() | st.floats() | texts | st.just("0" * 32),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from([*(f"@{tag}" for tag in TAGS.split()), "int", "zone", ""]), inner, max_size=2)
+    ),
+    max_leaves=6,
+)
+
+
+def test_a_damaged_value_is_read_or_refused_with_the_name_of_its_run():
+    with Workflow() as wf:
+        echo(1)
+    name = wf.run(inline=True).name
+    summary = Path(".sugarflow/runs", name, "run.json")
+    outputs = dict(enumerate(drawn(damaged, 400)))
+    summary.write_text(json.dumps({**json.loads(summary.read_text()), "outputs": outputs}))
+    outputs, refusals = attach(name).outputs, []
+    for key in outputs:
+        try:
+            outputs[key]
+        except SugarflowError as error:
+            refusals.append(str(error))
+    assert len(refusals) > 50
+    assert all(name in refusal for refusal in refusals)
 
 
 def rendered(**given):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ._argo.options import Options
@@ -28,16 +29,27 @@ class Rendered(NamedTuple):
         return to_yaml(self.manifests)
 
 
+class _TemporaryBlobs(Blobs):
+    """Most renders store nothing, and need neither a folder nor the time that `tempfile` takes to import."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+        del self.root
+
+    @cached_property
+    def root(self) -> str:  # type: ignore[override]
+        from tempfile import mkdtemp
+
+        return os.path.join(mkdtemp(prefix="sugarflow-"), "blobs")
+
+
 @contextmanager
 def temporary_blobs() -> Iterator[Blobs]:
-    """Its folder is made only if something is put there."""
-    from tempfile import gettempdir
-
-    blobs = Blobs(os.path.join(gettempdir(), "sugarflow-" + os.urandom(8).hex(), "blobs"))
+    blobs = _TemporaryBlobs()
     try:
         yield blobs
     finally:
-        if os.path.isdir(blobs.root):
+        if "root" in vars(blobs):
             from shutil import rmtree
 
             rmtree(os.path.dirname(blobs.root))

@@ -11,7 +11,7 @@ from ._ops.codecs import use_objects
 from ._ops.modules import live_class
 from ._ops.shapes import fields_of, parts, splits_into_fields
 from ._runtime.api import Failure
-from ._runtime.blobs import Blobs
+from ._runtime.blobs import Blobs, MissingData
 from ._runtime.data import Data, Shape, class_name, describe
 from ._runtime.records import Record
 from ._runtime.values import ANY, Decoder, Encoder, Mismatch
@@ -242,7 +242,12 @@ class Run(Generic[R_co]):
         if any(part[0] == "object" for part in parts(shape)):
             use_objects()
         decoder = Decoder(live_class, self._backend.blobs, self._file, without_class)
-        return decoder.convert(data, shape)
+        try:
+            return decoder.named("its value", data, shape)
+        except (Mismatch, MissingData, OSError) as error:
+            raise SugarflowError(f"An output of the run {self.name} cannot be read: {error}") from None
+        except Exception as error:  # Stored data may be anything, and so may a codec's errors.
+            raise SugarflowError(f"An output of the run {self.name} cannot be decoded: {error!r}") from error
 
     def _file(self, data: Data) -> Path:
         from pathlib import Path
@@ -251,7 +256,9 @@ class Run(Generic[R_co]):
         from ._runtime.data import digest
         from ._runtime.files import get_path
 
-        key = tuple(data.get("@file") or data.values())
+        if "@remote" in data:  # A stored value must not choose where this machine sends its credentials.
+            raise SugarflowError(f"Only steps fetch remote data, here {data['@remote']}. Return it from an op.")
+        key = tuple(data["@file"])
         if key not in self._files:
             folder = os.path.join(self._backend.folder, digest(repr(key))[:12])
             remove_tree(folder)

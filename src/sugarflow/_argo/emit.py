@@ -14,6 +14,8 @@ from .leaf import Shared
 # Go reads y, n, on and 1_000 as other types. Text is left bare only if it starts with a letter and is no such word.
 _BARE = re.compile(r"(?!(?i:[yn]|yes|no|on|off|true|false|null)$)[a-zA-Z/]").match
 _ONE_LINE = {"parameters", "env", "volumes", "volumeMounts"}
+_MAPPING = [yaml.MappingStartEvent(None, None, True, flow_style=flow) for flow in (False, True)]
+_MAPPING_END = yaml.MappingEndEvent()
 
 
 def to_yaml(manifests: Iterable[dict[str, Any]]) -> str:
@@ -33,17 +35,21 @@ class _Document:
         self.events = events
         self.shared: dict[str, Any] = {}
         self.anchors: Counter[str] = Counter()
+        self.scalars: dict[str, Any] = {}  # Most texts repeat, and so can their events.
 
     def add(self, data: Any, flow: bool, key: str) -> None:
-        events = self.events
-        if isinstance(data, str):
-            self._text(data)
-        elif isinstance(data, dict):
-            events.append(yaml.MappingStartEvent(None, None, True, flow_style=flow))
+        events, scalars = self.events, self.scalars
+        if isinstance(data, dict):
+            events.append(_MAPPING[flow])
             for name, part in data.items():
-                self._text(name)
-                self.add(part, flow, name)
-            events.append(yaml.MappingEndEvent())
+                events.append(scalars.get(name) or self._text(name))
+                if type(part) is str:
+                    events.append(scalars.get(part) or self._text(part))
+                else:
+                    self.add(part, flow, name)
+            events.append(_MAPPING_END)
+        elif isinstance(data, str):
+            events.append(self._text(data))
         elif isinstance(data, (list, tuple)):
             events.append(yaml.SequenceStartEvent(None, None, True, flow_style=flow or key == "command"))
             for part in data:
@@ -52,7 +58,7 @@ class _Document:
         else:
             events.append(yaml.ScalarEvent(None, None, (True, False), "null" if data is None else repr(data).lower()))
 
-    def _text(self, text: str) -> None:
+    def _text(self, text: str) -> Any:
         if isinstance(text, Shared) and text in self.shared:
             first = self.shared[text]
             if not first.anchor:
@@ -64,20 +70,16 @@ class _Document:
                 )
                 self.anchors[name] += 1
                 first.anchor = name if self.anchors[name] == 1 else f"{name}-{self.anchors[name]}"
-            self.events.append(yaml.AliasEvent(first.anchor))
-            return
+            return yaml.AliasEvent(first.anchor)
         style = (
             "|" if "\n" in text or (len(text) > 60 and "'" in text and not _BARE(text)) else "" if _BARE(text) else "'"
         )
-        self.events.append(yaml.ScalarEvent(None, None, (True, True), str(text), style=style))
-        if isinstance(text, Shared):
-            self.shared[text] = self.events[-1]
+        event = yaml.ScalarEvent(None, None, (True, True), str(text), style=style)
+        (self.shared if isinstance(text, Shared) else self.scalars)[text] = event
+        return event
 
 
 def _is_short(entry: Any) -> bool:
-    return (
-        isinstance(entry, dict)
-        and not isinstance(entry.get("value"), Shared)
-        and len(str(entry)) < 110
-        and str(entry).count("'") < 14
-    )
+    if not isinstance(entry, dict) or isinstance(entry.get("value"), Shared):
+        return False
+    return len(text := str(entry)) < 110 and text.count("'") < 14

@@ -17,6 +17,8 @@ _HUGE_INTS = 2  # How many ints in one argument can be too large for a parameter
 
 
 def kinds_in(shape: Shape) -> set[str]:
+    if len(shape) == 1:
+        return {shape[0]}
     inner = shape[2].values() if shape[0] in ("record", "TypedDict") else [it for it in shape[1:] if type(it) is list]
     return {shape[0]}.union(*map(kinds_in, inner)) - {"union"}
 
@@ -65,12 +67,13 @@ class Storage:
 
     def keys_at_most(self, expr: Expr) -> int:
         """How many store keys the text of `expr` can name."""
-        found = list(leaves(expr))
-        numbers = [leaf for leaf in found if leaf[0] == "var" and leaf[1] in self.shapes and self.is_number(leaf[1])]
-        others = [
-            leaf for leaf in found if leaf[0] != "var" or not (leaf[1] in self.shapes and self.is_number(leaf[1]))
-        ]
-        return sum(map(self._keys, others)) + min(sum(map(self._keys, numbers)), _HUGE_INTS)
+        others = numbers = 0
+        for leaf in leaves(expr):
+            if leaf[0] == "var" and leaf[1] in self.shapes and self.is_number(leaf[1]):
+                numbers += self._keys(leaf)
+            else:
+                others += self._keys(leaf)
+        return others + min(numbers, _HUGE_INTS)
 
     def _keys(self, leaf: Expr) -> int:
         if leaf[0] != "var":

@@ -122,6 +122,8 @@ def outputs(name: str, step: str | None, folder: str | None, as_json: bool, clus
     else:
         found = steps[step].outputs
     if folder:
+        for key in (key for key in found if key == ".." or os.path.basename(key) != key):
+            raise SugarflowError(f"The output {key!r} would land outside {folder}. Read it without a folder.")
         found = {key: copied(value, os.path.join(folder, key)) for key, value in found.items()}
     print_outputs(found, as_json)
 

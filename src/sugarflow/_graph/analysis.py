@@ -138,7 +138,8 @@ class Analysis:
     def late_settings(self, node: Node) -> Iterator[tuple[str, Ref]]:
         """The settings that are references."""
         for name in AT_RUN_TIME if isinstance(node, (Call, SubWorkflow)) else ():
-            value = self.settings[node].get(name)
+            if (value := self.settings[node].get(name)) is None:
+                continue
             yield from (
                 (name, lift(part)) for part in (value if type(value) is list else [value]) if is_reference(part)
             )

@@ -64,19 +64,22 @@ def parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(value)
 
 
-def holds_references(value: object, depth: int = 0) -> bool:
-    if type(value) in _PLAIN or depth > MAX_DEPTH:
+def holds_references(value: object, above: tuple[int, ...] = ()) -> bool:
+    if type(value) in _PLAIN or len(above) > MAX_DEPTH or id(value) in above:
         return False
     if isinstance(value, Wirable) and not isinstance(value, list):
         return True
-    return any(holds_references(key, depth + 1) or holds_references(part, depth + 1) for key, part in parts_of(value))
+    above += (id(value),)
+    return any(holds_references(key, above) or holds_references(part, above) for key, part in parts_of(value))
 
 
 def inferred(value: Any, depth: int = 0) -> Shape:
     """The shape of a value that no annotation describes. Raises Mismatch."""
     if type(value) in _PLAIN:
         return _PLAIN[type(value)]
-    if depth > MAX_DEPTH or (hasattr(value, "dtype") and not getattr(value, "shape", True)):
+    if depth > MAX_DEPTH:
+        raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself")
+    if hasattr(value, "dtype") and not getattr(value, "shape", True):
         return ANY
     if isinstance(value, os.PathLike):
         return ["Path"]

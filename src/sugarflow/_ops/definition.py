@@ -52,7 +52,7 @@ class Definition:
     @cached_property
     def signature(self) -> Signature:
         module = sys.modules.get(self.inner.__module__)
-        names: Any = ChainMap(self.enclosing, getattr(self.inner, "__globals__", None) or vars(module))
+        names: Any = ChainMap(self.enclosing, getattr(self.inner, "__globals__", None) or vars(module))  # type: ignore[arg-type]
         found = Signature({}, {}, [], [], None, {}, [])
         read = self._read_class if self.is_class else self._read_function
         read(found)

@@ -202,7 +202,7 @@ class Scheduler:
 
         frames = self._unless_error(frames, address, measure)
         total, limit = sum(len(span) for _, span, _ in spans), node["settings"].get("parallelism") or self.workers.size
-        size = min(node["settings"].get("batch") or max(total // (8 * limit), 1), _MAX_BATCH)
+        size = min(node["settings"].get("batch") or max(total // (4 * limit), 1), _MAX_BATCH)
         pending, threads = items(), _Threads(self.workers.concurrent)
         gathered: dict[int, dict[int, dict[str, list[Data]] | None]] = {}
         for number in count():

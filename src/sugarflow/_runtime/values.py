@@ -16,6 +16,7 @@ MAX_DEPTH = 100
 STREAMS = ("Iterator", "Iterable", "AsyncIterator")
 FAILURE: Shape = ["record", "sugarflow:Failure", {field: ["str"] for field in Failure._fields}]
 _PLAIN = {type(None): "None", bool: "bool", int: "int", float: "float", str: "str"}
+_TAGS = ("Literal", *_PLAIN.values())
 _COLLECTIONS = {"list": list, "tuple...": tuple, "set": set, "frozenset": frozenset}
 _ANY_OF_TYPE: dict[type, Shape] = {
     **{cls: [kind] for cls, kind in _PLAIN.items()},
@@ -99,6 +100,9 @@ class _Walk:
         for name in given:
             if name not in declared:
                 raise Mismatch(f"has {name!r}, which {describe(shape)} does not declare", deep=True)
+        if shape[0] == "TypedDict":  # Tags first, or a recursive union would walk the rest once for each member.
+            for name in (name for name in given if type(given[name]) in _PLAIN and declared[name][0] in _TAGS):
+                self.at(name, given[name], declared[name])
         return {name: self.at(name, item, declared[name]) for name, item in given.items()}
 
     def either(self, value: Any, members: list[Shape], otherwise: Callable[[], Mismatch]) -> Any:

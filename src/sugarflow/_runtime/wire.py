@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from functools import lru_cache
 from typing import Any, Iterable
 
 from .blobs import Blobs
@@ -60,10 +61,14 @@ def index_of(text: str) -> tuple[int, ...]:
     return tuple(int(part.partition("of")[0]) for part in text.split("/")[1:])
 
 
+@lru_cache(1024)
+def _is_valid(name: str) -> bool:
+    return bool(re.fullmatch(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", name, re.ASCII))
+
+
 def parameter_names(names: Iterable[str]) -> dict[str, str]:
     """Names that Argo accepts. Those of sugarflow's own parameters start with "sf-"."""
-    valid = re.compile(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", re.ASCII).fullmatch
-    return {name: name if valid(name) else f"sf-{at}" for at, name in enumerate(names)}
+    return {name: name if _is_valid(name) else f"sf-{at}" for at, name in enumerate(names)}
 
 
 def cost(text: str) -> int:
