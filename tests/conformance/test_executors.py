@@ -162,6 +162,8 @@ def test_a_retry_attaches_to_the_job_and_a_stop_cancels_it(unfused, places, serv
         kubectl("delete", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "--wait=false")
     eventually(lambda: run.logs().count("Attached to") == len(places))
     assert all(is_running(tmp_path / name) for name in places)
+    # Argo stops a pod that it still takes for pending by deleting it, which cancels nothing.
+    eventually(lambda: unfused.is_local or [pod["phase"] for pod in unfused.pods(run)].count("Running") == len(places))
     run.stop()
     with pytest.raises(RunFailed):
         run.wait(PATIENCE)
