@@ -632,7 +632,7 @@ spec:
                       return compile(self.get_data(self.path), origins.get(name, self.path), "exec", flags, dont_inherit=True)
 
               def finder(path: str) -> FileFinder:
-                  if not (path + os.sep).startswith(folder + os.sep):
+                  if not (path + os.sep).startswith(folder + os.sep) or os.path.isfile(path):
                       raise ImportError(path)
                   return FileFinder(path, (Loader, [".py"]))
 

@@ -514,6 +514,7 @@ def test_the_client_needs_nothing_that_only_posix_has(unfused, without_posix):
 
 def test_the_client_fetches_no_address_that_an_output_names():
     with Workflow("named") as wf:
+        double(1)
         wf.output("result", remote("http://127.0.0.1:9/data"))
     with pytest.raises(SugarflowError, match="Only steps fetch remote data"):
         wf.run().outputs["result"]

@@ -25,15 +25,15 @@ def rendered(request):
 
 def test_examples_fit_each_schema(rendered):
     schemas = sorted(SCHEMAS.glob("schema-v*.json")) or pytest.skip(f"Argo's schemas are not in {SCHEMAS}")
-    manifest = yaml.load(rendered.read_text(), yaml.CSafeLoader)
-    check_outputs_exist(manifest["spec"])
+    manifests = list(yaml.load_all(rendered.read_text(), yaml.CSafeLoader))
+    check_outputs_exist(manifests[0]["spec"])
     for path in schemas:
         definitions = json.loads(path.read_text())["definitions"]
         for definition in definitions.values():
             definition.update({"additionalProperties": False} if "properties" in definition else {})
-        jsonschema.Draft7Validator(
-            {"definitions": definitions, "$ref": "#/definitions/io.argoproj.workflow.v1alpha1.Workflow"}
-        ).validate(manifest)
+        for manifest in manifests:
+            kind = f"#/definitions/io.argoproj.workflow.v1alpha1.{manifest['kind']}"
+            jsonschema.Draft7Validator({"definitions": definitions, "$ref": kind}).validate(manifest)
 
 
 @pytest.mark.cluster

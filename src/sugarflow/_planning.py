@@ -132,7 +132,8 @@ class Checked:
 
     def ignored_here(self) -> list[str]:
         """The settings that were given and that mean nothing on this machine."""
-        return [name for name in _ONLY_ON_A_CLUSTER if any(name in it for it in self.analysis.settings.values())]
+        given = [it for it in self.analysis.settings.values() if "executor" not in it]
+        return [name for name in _ONLY_ON_A_CLUSTER if any(name in it for it in given)]
 
     def functions(self, calls: Iterable[Node]) -> dict[str, Any]:
         """What these calls run, by name and digest, for running it in this process."""

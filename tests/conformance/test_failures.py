@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -210,13 +211,32 @@ def survive() -> int:
     return context().attempt
 
 
-def test_a_deleted_pod_is_retried(cluster):
+@pytest.mark.parametrize("settings", [{}, {"timeout": "1h"}], ids=["plain", "timed"])
+def test_a_deleted_pod_is_retried(cluster, settings):
     with Workflow("deleted") as wf:
-        wf.output("result", survive())
+        wf.output("result", survive.options(**settings)())
     run = cluster.start(wf)
     eventually(lambda: "waiting" in run.logs() and "Running" in statuses(run).values())
     kubectl("delete", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "--wait=false")
     assert run.wait(PATIENCE).result == 2
+
+
+@op
+def linger() -> str:
+    print("waiting")
+    time.sleep(25)
+    return socket.gethostname()
+
+
+def test_a_deleted_fused_pod_starts_the_group_again(cluster):
+    with Workflow("deleted-group", fuse=True) as wf:
+        wf.output("result", linger.options(after=same(1))())
+    run = cluster.start(wf)
+    eventually(lambda: "waiting" in run.logs())
+    first = kubectl("get", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "-o", "name")
+    kubectl("delete", first, "--wait=false")
+    assert run.wait(PATIENCE).result not in first
+    assert len(cluster.pods(run)) == 2
 
 
 @op

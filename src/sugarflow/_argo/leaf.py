@@ -67,8 +67,8 @@ class Leaf:
     def template(self) -> Field:
         pod, late = self.pod, {name: len(exprs) for name, exprs in self.pod.late.items()}
         fields, script = pod_fields(pod.settings, late)
-        ops = [pod.op] if pod.op else [node["op"] for node in walk(pod.nodes or []) if node["kind"] == "call"]
-        if any("executor" in self.leaves.plan["ops"][op] for op in ops):
+        schedules = pod.nodes is not None or pod.over or "timeout" in pod.settings
+        if schedules or (pod.op and "executor" in self.leaves.plan["ops"][pod.op]):
             # Kubernetes runs this hook for a deleted pod. Argo signals a stopped one directly.
             script["lifecycle"] = {"preStop": {"exec": {"command": [COMMAND[0], "-c", f"open({DELETED!r}, 'w')"]}}}
         loads, saves = self._artifacts()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+from binascii import a2b_base64
 from typing import Any
 
 from .._runtime.data import Shape
@@ -18,6 +19,7 @@ _TAGGED = ("date", "datetime", "time", "Decimal", "UUID")
 _SAFE = r'^"([^\\]|\\["\\nt]|\\u0024)*"$'
 _SAFE_OUTPUT = _SAFE.replace("u0024", r"u0024|\\ud[89ab]..\\ud[c-f]..")
 _ESCAPED = '{"@'
+_SENT = '{"@sent":'
 _NOT_AS_SENT = r'(?m)^\s*"@[^"]*":|(^\s*|": )-?(\d{17}|9\d{15}|\d(\.\d+)?e\+)'
 
 
@@ -77,6 +79,8 @@ def as_typed(text: str, shape: Shape) -> str:
 def from_typed(text: str, shape: Shape) -> str:
     """Undo `as_typed`, as `input_code` has Argo do."""
     kind, nullable = _form(shape)
+    if text.startswith(_SENT):
+        text = a2b_base64(text.split('"')[3]).decode()
     if not kind or text.startswith(_ESCAPED) or (nullable and text == "null"):
         return text
     return _members(shape).get(text, text) if kind == "Enum" else to_text(text if kind == "str" else {"@" + kind: text})
@@ -95,10 +99,16 @@ def from_payload(path: str, shape: Shape, default: str | None) -> str:
     # Argo has read the numbers as floats by now, and a key that starts with @ would be taken for a tag.
     risky = f"type(field) != 'string' && json matches {quoted(_NOT_AS_SENT)}"
     missing = quoted(default) if default is not None else "'null'" if ["None"] in shape else _refusal("it is missing")
+    # Argo Server strips a string's quotes but keeps its escapes. An object that needs none passes unchanged.
     return (
-        f"let field = {field}; let json = {escaped}; field == nil ? {missing} : "
-        f"{risky} ? {_refusal('send large integers as text, and no key that starts with @')} : ({text})"
+        f"let field = {field}; let json = {escaped}; {{'@sent': toBase64(field == nil ? {missing} : "
+        f"{risky} ? {_refusal('send large integers as text, and no key that starts with @')} : ({text}))}}"
     )
+
+
+def sent_code(code: str) -> str:
+    """Argo's code to unwrap what `from_payload` gives."""
+    return f"({code} startsWith '{_SENT}' ? fromBase64(split({code}, '\"')[3]) : {code})"
 
 
 def _refusal(why: str) -> str:

@@ -116,7 +116,8 @@ def _entry(plan: Plan, prepared: Preparation, holder: str, names: Mapping[str, s
     entry.name, entry.step = ENTRY, ""
     for name, parameter in names.items():
         variable, code = plan["inputs"][name], f"{holder}.parameters['{parameter}']"
-        converted = plain.input_code(code, plan["shapes"][variable])
+        sent = plain.sent_code(code) if "webhook" in plan["settings"] else None
+        converted = plain.input_code(sent or code, plan["shapes"][variable]) or sent
         entry.have[variable] = (
             Source.of_code(converted[1:-1]) if converted else Source(f"{{{{{holder}.parameters.{parameter}}}}}", code)
         )

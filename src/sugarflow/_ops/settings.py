@@ -302,7 +302,7 @@ def checked(given: Mapping[str, Any], place: Place, kind: Any, problems: list[Pr
 
                 found[name] = requirements_of(value, _beside(place, "."))
             elif value is not None:
-                found[name] = _CHECKS[name](value)
+                found.update(layered(found, {name: _CHECKS[name](value)}))
         except ValueError as error:
             shown = "" if name in ("env", "requirements") else f"={value!r}"[:100]
             problems.append(

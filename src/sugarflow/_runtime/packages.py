@@ -34,7 +34,8 @@ def install(requirements: list[str], folder: str) -> None:
     done = subprocess.run([python, "-m", "pip", "install", *quiet, *lists], capture_output=True, text=True)
     if done.returncode:
         raise InstallError(
-            f"pip could not install the requirements. For another index, set PIP_INDEX_URL in env=.\n{done.stderr[-1500:]}"
+            "pip could not install the requirements. For another index, set PIP_INDEX_URL in env=.\n"
+            + done.stderr[-1500:]
         )
     sys.path.insert(
         next(at for at, path in enumerate([*sys.path, "-packages"]) if path.endswith("-packages")), packages
