@@ -230,7 +230,7 @@ def linger() -> str:
 
 def test_a_deleted_fused_pod_starts_the_group_again(cluster):
     with Workflow("deleted-group", fuse=True) as wf:
-        wf.output("result", linger.options(after=same(1))())
+        wf.output("result", linger.options(after=invert(1))())
     run = cluster.start(wf)
     eventually(lambda: "waiting" in run.logs())
     first = kubectl("get", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "-o", "name")
