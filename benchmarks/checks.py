@@ -44,6 +44,10 @@ def graph_has(steps: int) -> Check:
     return lambda output: _compare("number of steps", len(set(re.findall(r"\badd(?:-\d+)?\b", output))), steps)
 
 
+def status_has(items: int) -> Check:
+    return lambda output: _compare("number of items", re.findall(r"(\d+)/\d+ done", output), [str(items)])
+
+
 def _compare(what: str, found: object, expected: int) -> None:
     if found != expected:
         raise JobFailed(f"the {what} is {found!r}, not {expected}")

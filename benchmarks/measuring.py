@@ -28,6 +28,7 @@ class Job:
     size: int = 0
     check: Callable[[str], None] | None = None  # Gets standard output, and raises JobFailed.
     variables: dict[str, str] = field(default_factory=dict)
+    of_a_run: list[str | Path] | None = None  # Runs first, untimed. The command gets the name of the run.
 
 
 def seconds(job: Job) -> float:
@@ -84,11 +85,16 @@ def _running(job: Job) -> Iterator[tuple[subprocess.Popen, float]]:
         tempfile.TemporaryFile("w+") as output,
         tempfile.TemporaryFile("w+") as errors,
     ):
+        variables.update({"TMPDIR": folder, "SIZE": str(job.size), **job.variables})
+        command = job.command
+        if job.of_a_run:
+            subprocess.run(job.of_a_run, cwd=folder, env=variables, capture_output=True, check=True)
+            command = [*command, *os.listdir(Path(folder, ".sugarflow/runs"))]
         started = time.perf_counter()
         process = subprocess.Popen(
-            job.command,
+            command,
             cwd=folder,
-            env={**variables, "TMPDIR": folder, "SIZE": str(job.size), **job.variables},
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=errors,

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from checks import Check, graph_has, manifest_has, map_result, result_is
-from environments import command_line
+from checks import Check, graph_has, manifest_has, map_result, result_is, status_has
+from environments import command_line, program
 from measuring import Job, medians, peak_megabytes
 from tables import duration, memory, print_table, ratio
 
 TOOLS = ("sugarflow",)
 REPEATS = 3
+STATUS: list[str | Path] = [program("sugarflow", "sugarflow"), "status"]
 
 
 def _run(workflow: str, file: str = "at_scale.py") -> list[str | Path]:
@@ -21,6 +22,7 @@ CASES: list[tuple[str, list[str | Path], Callable[[int], Check | None], int, int
     ("validate layers", command_line("validate", "layers"), lambda size: None, 2000, 20),
     ("graph layers", command_line("graph", "layers"), graph_has, 2000, 20),
     ("render layers", command_line("render", "layers"), manifest_has, 2000, 20),
+    ("status of a map", STATUS, status_has, 5000, 20),
     ("chain", _run("chain", "with_sugarflow.py"), result_is, 20, 2),
     ("long chain", _run("chain", "with_sugarflow.py"), result_is, 200, 5),
     ("map", _run("fan_out", "with_sugarflow.py"), map_result, 100, 10),
@@ -39,7 +41,8 @@ def report(quick: bool, repeats: int) -> None:
     rows = []
     for title, command, check, full_size, quick_size in CASES:
         smaller = quick_size if quick else full_size
-        jobs = {f"{size:,}": Job(command, size, check(size)) for size in (smaller, 10 * smaller)}
+        before = _run("fan_out", "with_sugarflow.py") if command is STATUS else None
+        jobs = {f"{size:,}": Job(command, size, check(size), of_a_run=before) for size in (smaller, 10 * smaller)}
         times = medians(title, jobs, repeats)
         working = {name: job for name, job in jobs.items() if times[name]}
         peaks = dict.fromkeys(jobs) | medians(f"{title}, memory", working, 1, peak_megabytes)

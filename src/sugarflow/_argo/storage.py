@@ -39,9 +39,6 @@ class Storage:
     def is_number(self, variable: str) -> bool:
         return kinds_in(self.shapes[variable]) <= {"int", *_TINY}
 
-    def may_hold_files(self, variable: str) -> bool:
-        return bool(kinds_in(self.shapes[variable]) & {"Path", "Any", "object", "recursive"})
-
     def behind(self, variable: str) -> list[Expr]:
         """The variable, and all that may be passed on as its value."""
         found: list[Expr] = [["var", variable]]

@@ -54,14 +54,3 @@ def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
     for row in (heads, *rows):
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{seconds:.1f}s"
-        if seconds < 60
-        else f"{minutes}m{rest:02}s"
-        if minutes < 60
-        else f"{minutes // 60}h{minutes % 60:02}m"
-    )

@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from .._pictures.outline import pattern_of
+from .._pictures.tallies import duration
 from .._runtime.records import Record
-from .printing import duration
 
 _MARKS = {
     "Succeeded": ("✔", "green"),
@@ -21,7 +22,6 @@ _MARKS = {
     "Pending": ("◷", "yellow"),
     "Skipped": ("○", "dim"),
 }
-_INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
 _DRAW_AFTER = 0.3  # A run that is over by then never loads Rich.
 _SUMMARY_EVERY = 5.0
 
@@ -79,7 +79,7 @@ class Rows:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        pattern = _INDEX.sub("*", record["step"])
+        pattern = pattern_of(record["step"])
         if "items" in record:
             self.totals[pattern + "/*"] += record["items"] - self.sizes.get(record["step"], 0)
             self.sizes[record["step"]] = record["items"]

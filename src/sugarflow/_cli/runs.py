@@ -10,10 +10,11 @@ import click
 
 from .._download import copied
 from .._errors import ClusterError, SugarflowError, suggest
+from .._pictures.tallies import duration
 from .._run import RunFailed, is_within
 from .._runs import attach, cluster_runs, local_runs
 from .common import cluster_options, follow, json_option, say
-from .printing import duration, print_json, print_outputs, print_table
+from .printing import print_json, print_outputs, print_table
 
 if TYPE_CHECKING:
     from .._cluster.settings import Cluster

@@ -39,7 +39,7 @@ class Tally:
         else:
             summary, tries = status.lower(), f"{self.retries + 1} attempts"
         end = time.time() if status == "Running" else self.finished
-        details = [_duration(end - self.started)] if end >= self.started else []
+        details = [duration(end - self.started)] if end >= self.started else []
         details += [tries] if self.retries else []
         lines = [summary, ", ".join(details)] if repeated else [", ".join([summary, *details])]
         return [line for line in (*lines, self.fault) if line]
@@ -73,7 +73,7 @@ class Tallies:
             tally.expected, tally.ended = self.items.get(pattern.rpartition("/*")[0], 0), ended
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if not minutes:
         return f"{seconds:.1f}s" if seconds >= 0.1 else f"{max(round(seconds * 1000), 1)}ms"
