@@ -1871,6 +1871,11 @@ spec:
               def refuse(*args: Any, **kwargs: Any) -> None:
                   raise api.FatalError(f"{name}() is for building a workflow. Call it there, and pass its result to this op")
 
+              if name == "__all__":
+                  from importlib.util import find_spec
+
+                  here = [name for name, module in ON_DEMAND.items() if find_spec(f"{__package__}.{module}")]
+                  return [*_WORKING, *here, *_ONLY_FOR_WIRING, "NestedDict", "PythonOPTemplate", "Retry", "Secret", "Volume"]
               if name.startswith("_"):
                   raise AttributeError(name)
               if name in ON_DEMAND:
@@ -1896,11 +1901,7 @@ spec:
               "not_": lambda value: not value,
               "successes": lambda outcomes: [outcome.value for outcome in outcomes if outcome.ok],
           }
-          NAMES = {
-              **_WORKING,
-              "__getattr__": _missing,
-              "__all__": [*_WORKING, "NestedDict", "PythonOPTemplate", "Retry", "Secret", "Volume"],
-          }
+          NAMES = {**_WORKING, "__getattr__": _missing}
       - name: SUGARFLOW_RUNTIME_values
         value: |
           """Python values to data and back, checked against a shape."""

@@ -196,3 +196,29 @@ def test_steps_run_without_fork():
     )
     paths = os.pathsep.join(filter(None, [os.path.abspath("nofork"), os.environ.get("PYTHONPATH")]))
     assert python(flow, env={**os.environ, "PYTHONPATH": paths}).stdout == "[1, 'Crash', 'TimeoutError']\n"
+
+
+PUBLISHING = """
+    from sugarflow import *
+
+    @op
+    def report(by: int, data: Path) -> Path:
+        command("cp", data, "report")
+        Path("report").write_text(str(1 / by))
+        return Path("report")
+
+    @workflow
+    def flow(data: Path, by: int = 0) -> str:
+        return publish(report(by, data), "s3://lake/report", {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+"""
+
+
+def test_a_resumed_trial_keeps_its_redirects_and_a_missing_folder_or_file_is_refused():
+    write("flow.py", "\n    from pathlib import Path" + PUBLISHING)
+    trial = ["run", "flow.py", "--redirect", "s3://lake=lake", "-p"]
+    assert "no folder" in sugarflow(*trial, "data=flow.py", code=2).stderr
+    Path("lake").mkdir()
+    assert "command line  The input 'data'" in sugarflow(*trial, "data=absent", code=2).stderr
+    assert "ZeroDivisionError" in sugarflow(*trial, "data=flow.py", code=1).stderr
+    sugarflow("resume", *os.listdir(".sugarflow/runs"), "-p", "by=2")
+    assert Path("lake/report").read_text() == "0.5"

@@ -586,3 +586,37 @@ def test_the_command_reports_as_text_or_json():
     ]
     write(path, flow.replace('"lots"', "1").replace('"1"', "1"))
     assert json.loads(sugarflow("validate", path, "--json").stdout) == {"problems": []}
+
+
+def test_is_none_on_a_reference_is_reported_and_on_a_plain_value_is_not():
+    @workflow
+    def optional(limit: int | None = None, kept: int | None = None) -> int:
+        found, kept = maybe(), None
+        result = maybe()
+        if limit is None or kept is None:
+            limit = 100
+        return number(limit if result is not None else found)
+
+    with pytest.raises(WorkflowError) as caught:
+        optional.validate()
+    assert [problem.message.split()[0] for problem in caught.value.problems] == ["`limit`", "`result`"]
+
+
+def test_a_misused_reference_hides_no_problem_of_another_workflow():
+    write(
+        "two.py",
+        """
+        from sugarflow import op, workflow
+
+        @op
+        def same(n: int) -> int: return n
+
+        @workflow
+        def first(n: int) -> int: return same(int(f"{n}"))
+
+        @workflow
+        def second() -> int: return same("x")
+        """,
+    )
+    problems = json.loads(sugarflow("validate", "two.py", "--json", code=2).stdout)["problems"]
+    assert [problem["line"] for problem in problems] == [7, 10]

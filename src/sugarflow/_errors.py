@@ -27,7 +27,7 @@ class Problem(NamedTuple):
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}  {self.message}"
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}{f':{self.line}' * bool(self.line)}  {self.message}"
 
 
 class WorkflowError(SugarflowError):
@@ -58,6 +58,8 @@ def here() -> Place:
     """The user's line that led to this call."""
     frame = sys._getframe(1)
     while frame.f_back and is_ours(frame.f_code.co_filename):
+        if frame.f_globals.get("__name__", "").startswith("sugarflow._cli"):
+            return Place("command line", 0)
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 

@@ -78,6 +78,9 @@ class Checked:
 
     def _replace(self, original: Any, stand_in: Any) -> None:
         """The stand-in takes the op's signature. Its results are neither cached nor reused."""
+        if not callable(original):
+            self.problems.append(here().problem(f"The keys of replace= are ops themselves, not {original!r}."))
+            return
         replaced = template_of(original).source
         calls = [call for call, it in self.definitions.items() if it.target is getattr(replaced, "target", None)]
         if not calls:

@@ -84,10 +84,10 @@ def transfers_shown() -> Iterator[None]:
 
     def show(verb: str, done: int, total: int) -> None:
         nonlocal last, drawn
-        if time.monotonic() > last:
+        if time.monotonic() > last and max(done, total) > 1e5:
             last, drawn = time.monotonic() + (0.1 if sys.stderr.isatty() else 5), sys.stderr.isatty()
             bar = f" {'━' * (20 * done // total):┄<20}" if total and drawn else ""
-            text = f"{verb}{bar} {done / 1e6:,.0f}{f' of {total / 1e6:,.0f}' * bool(total)} MB"
+            text = f"{verb}{bar} {done / 1e6:,.1f}{f' of {total / 1e6:,.1f}' * bool(total)} MB"
             print(f"\r{text}\x1b[K" if drawn else text, end="" if drawn else "\n", file=sys.stderr)
 
     Transfers.listener = show

@@ -7,13 +7,13 @@ import re
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from types import ModuleType
 
-from .._errors import SugarflowError, suggest
+from .._errors import SugarflowError, WorkflowError, suggest
 from .._graph.nodes import SubWorkflow, walk
 from .._ops.modules import import_root
 from .._shipping.module import LOADED_UP_TO
@@ -98,13 +98,10 @@ def workflows(target: str, *, every: bool = False) -> dict[str, Workflow]:
         )
     if len(found) == 1:
         return found
-    with redirect_stdout(sys.stderr):
-        parts = [
-            node.template.source
-            for value in found.values()
-            for node in walk(value._graph().root)
-            if isinstance(node, SubWorkflow)
-        ]
+    parts = []
+    for value in found.values():
+        with redirect_stdout(sys.stderr), suppress(WorkflowError):  # It is raised again when that one is used.
+            parts += [node.template.source for node in walk(value._graph().root) if isinstance(node, SubWorkflow)]
     return {key: value for key, value in found.items() if value._template.source not in parts}
 
 

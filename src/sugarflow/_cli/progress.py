@@ -67,7 +67,7 @@ class Row:
             parts.append(duration(max((time.time() if status == "Running" else self.finished) - self.started, 0)))
         parts += [f"{self.retries} {'retry' if self.retries == 1 else 'retries'}"] * bool(self.retries)
         parts += [f"{self.reused} reused" if "*" in self.pattern else "reused"] * bool(self.reused)
-        return ", ".join([*parts, *[self.fault] * bool(self.counts["Failed"])])
+        return ", ".join([*parts, *[self.fault] * bool(self.fault and self.counts["Failed"])])
 
 
 class Rows:
@@ -77,6 +77,12 @@ class Rows:
         self.sizes: dict[str, int] = {}  # Several pods may report the same map.
         for record in records:
             self.add(record)
+
+    def ended(self) -> Rows:
+        """A run that was killed leaves no last record of the steps that it was running."""
+        for row in self.rows.values():
+            row.counts["Failed"] += row.counts.pop("Running", 0) + row.counts.pop("Pending", 0)
+        return self
 
     def add(self, record: Record) -> None:
         pattern = pattern_of(record["step"])

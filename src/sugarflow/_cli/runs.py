@@ -66,6 +66,11 @@ def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> No
     if watch:
         follow(run)
     state = run.status
+
+    def rows() -> Rows:
+        found = Rows(run._backend.records(detail=False))
+        return found.ended() if state == "Failed" else found
+
     if as_json:
         steps = [{key: part for key, part in step._asdict().items() if key != "outputs"} for step in run.steps.values()]
         print_json({"name": run.name, "status": state, "steps": steps})
@@ -74,9 +79,9 @@ def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> No
     elif sys.stdout.isatty():
         from rich.console import Console
 
-        Console().print(Rows(run._backend.records(detail=False)).tree(f"{run.name}: {state}"))
+        Console().print(rows().tree(f"{run.name}: {state}"))
     else:
-        lines = Rows(run._backend.records(detail=False)).lines()
+        lines = rows().lines()
         print("\n".join([f"{run.name}: {state}", *(plain_line(path, *line) for path, line in lines.items())]))
     for reason in run._backend.trouble():
         say(reason)

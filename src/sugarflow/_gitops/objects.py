@@ -64,7 +64,7 @@ def objects_of(checked: Checked, blobs: Blobs, kind: str) -> Rendered:
         objects.append(made("WorkflowEventBinding", _webhook(plan, spec, reference)))
     too_many = (
         f"{plan['name']} has too many distinct ops for each to hold the runtime, "
-        "so other workflows cannot call it by templateRef."
+        "so other workflows cannot call it by templateRef. If they must, fuse parts of it."
     )
     return Rendered(
         objects,

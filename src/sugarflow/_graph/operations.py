@@ -81,7 +81,8 @@ def applied(symbol: str, function: Any, *operands: Shape) -> Shape:
             result = inferred(function(*samples))
             results.append(_with_items(result, choice) if NOTHING in result or result == ["tuple"] else result)
     if not results:
-        raise Refused(f"cannot take `{symbol}`" + "".join(f" with {describe(other)}" for other in operands[1:]))
+        others = "".join(f" with {describe(other)}" for other in operands[1:])
+        raise Refused(f"cannot take `{symbol}`{others}" + ". Do that inside an op" * (operands[0] == ["Path"]))
     return union(*results)
 
 
@@ -106,6 +107,7 @@ def attribute(shape: Shape, name: str) -> Shape:
             known.setdefault(key, []).append(field)
     if name not in known:
         advice = suggest(name, known) if known else "Do that inside an op."
+        advice = "A call gives its result itself, so leave out `.result`." if name == "result" else advice
         advice = f"Read `.value.{name}`." if shape[0] == "Outcome" and name in (fields_of(shape[1]) or ()) else advice
         raise Refused(f"has no field {name!r}. {advice}")
     return union(*known[name])

@@ -17,6 +17,7 @@ from .builder import Building
 from .calls import composed
 from .checks import misfit
 from .exprs import NONE, part_of
+from .identity import tests_for_none
 from .nodes import Graph, Invocation, Scope, SubWorkflow, Variable, walk
 from .refs import Ref, lift, mistake
 
@@ -56,6 +57,8 @@ def _call(workflow: Any, definition: Definition, scope: Scope, args: dict[str, R
     signature, values = definition.signature, {name: ref for name, ref in args.items() if name != "*"}
     if inspect.iscoroutinefunction(definition.target) or inspect.isgeneratorfunction(definition.target):
         raise Misuse([definition.place.problem(f"{definition.name}() only wires steps, so write it as a plain `def`.")])
+    if tested := tests_for_none(definition):
+        raise Misuse(tested)
     with GLOBAL_CONTEXT.using(Building(workflow, scope)):
         returned = definition.target(*[values.pop(name) for name in signature.positional], **values)
         result = lift(returned, signature.result, f"What {definition.name}() returns")

@@ -19,7 +19,10 @@ class Machine:
         self.redirect = {prefix: os.path.abspath(place) for prefix, place in redirect.items()}
 
     def check(self, plan: Plan) -> None:
-        """Every secret must have a value before anything runs."""
+        """Every secret must have a value, and every redirect a folder, before anything runs."""
+        for prefix, place in self.redirect.items():
+            if not os.path.isdir(place):
+                raise SugarflowError(f"{prefix} is redirected to {place}, which is no folder. Correct it, or make it.")
         calls = [node for node in walk([*plan["nodes"], *filter(None, [plan["on_exit"]])]) if node["kind"] == "call"]
         needed = {
             variable: secret

@@ -60,7 +60,9 @@ class Runner:
             if inline and any(node["kind"] == "block" and node["service"] for node in walk(plan["nodes"])):
                 raise SugarflowError("A service needs a process of its own. Run this workflow without inline=True.")
             self.origin = earlier.summary()["origin"] if earlier else os.urandom(16).hex()
-            self.machine = Machine(home(), self.stored.top, self.origin, redirect)
+            # A trial that is resumed must not reach the real bucket.
+            redirected = earlier.summary()["redirect"] if earlier else {}
+            self.machine = Machine(home(), self.stored.top, self.origin, {**redirected, **redirect})
             self.machine.check(plan)
             self.reuse = self._reuse(reusing, earlier)
             self._store_start(reusing.resume)
@@ -105,6 +107,7 @@ class Runner:
             "origin": self.origin,
             "resumed": resumed,
             "source": plan["source"],
+            "redirect": self.machine.redirect,
             "inputs": {name: self._kept(data) for name, data in self.inputs.items()},
         }
         try:

@@ -40,6 +40,8 @@ def command(
     if code:
         sys.stdout.write(output)
         hint = " It was not found: install it, or name an image that has it as command_image=." * (code == 127)
+        if code == 127 and " " in words[0]:
+            hint = ' Give each argument by itself, as in command("wc", "-l", path), or use shell().'
         raise CommandError(f"{words[0]} ended with exit code {code}.{hint}", code)
     return output
 
