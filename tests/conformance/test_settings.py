@@ -170,7 +170,6 @@ def test_pod_settings_reach_the_pod(cluster):
         "semaphores": Semaphore(name, "places"),
         "argo": {
             "template": {"script": {"env": [{"name": "LIVE", "value": "{{workflow.name}}"}]}},
-            "task": {"when": "true"},
         },
     }
     with Workflow("pod-settings", deadline="20m", argo={"spec": {"priority": 3}}) as wf:
@@ -178,7 +177,7 @@ def test_pod_settings_reach_the_pod(cluster):
         wf.output(
             "live", look.options(image=image, memory=memory, cpu=wf.input("cpu", float), **settings)(["LIVE"], [])
         )
-        hungry()
+        hungry.options(argo={"task": {"when": "true"}})()
     priority = {
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",

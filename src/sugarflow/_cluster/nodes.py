@@ -67,6 +67,8 @@ class Nodes:
         """The pod's own record, and the text of those of the steps inside it."""
         given, text = parameters(node, "inputs"), parameters(node, "outputs").get(RECORD, "null")
         phase = node.get("phase") or "Pending"
+        if self._served(node):
+            phase, text = "Succeeded", "null"
         record: Record = {
             "step": path_of(given[STEP], index_of(given.get(INDEX, ""))),
             "attempt": self._attempt(node) - ('"probe":true' in self._spec(node)),
@@ -98,6 +100,11 @@ class Nodes:
         record["status"] = "Failed" if phase == "Error" else phase
         record["final"] = record["status"] == "Failed" and self._counts(node)
         return record, inner
+
+    def _served(self, node: Node) -> bool:
+        """Argo ends a service once its block has succeeded, and may then take that end for a failure."""
+        daemon = self.templates.get(node.get("templateName", ""), {}).get("daemon")
+        return bool(daemon) and self.nodes.get(node.get("boundaryID", ""), {}).get("phase") == "Succeeded"
 
     def _texts(self, node: Node) -> dict[str, str]:
         fields = json.loads(spec).get("outputs", {}) if (spec := self._spec(node)).startswith('{"settings"') else {}
