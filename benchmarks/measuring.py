@@ -82,8 +82,8 @@ def _running(job: Job) -> Iterator[tuple[subprocess.Popen, float]]:
     variables["PATH"] = os.pathsep.join([str(Path(job.command[0]).parent), os.environ["PATH"]])
     with (
         tempfile.TemporaryDirectory() as folder,
-        tempfile.TemporaryFile("w+") as output,
-        tempfile.TemporaryFile("w+") as errors,
+        tempfile.TemporaryFile("w+", errors="replace") as output,
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
     ):
         variables.update({"TMPDIR": folder, "SIZE": str(job.size), **job.variables})
         command = job.command

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -51,6 +53,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Graphs and records hold few cycles, and looking for them takes a tenth of a large job's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
     for stream in (sys.stdout, sys.stderr):
