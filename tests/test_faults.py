@@ -473,7 +473,7 @@ WITHOUT_POSIX = """
 
     for name in "fork forkpty killpg setsid setpgid getpgid getuid geteuid getgid chown mkfifo uname".split():
         delattr(os, name)
-    for name in "sched_getaffinity register_at_fork O_NONBLOCK WNOHANG WIFSIGNALED".split():
+    for name in "sched_getaffinity register_at_fork WNOHANG WIFSIGNALED".split():
         vars(os).pop(name, None)
     for name in "SIGCHLD SIGHUP SIGALRM SIGPIPE SIGWINCH alarm setitimer pthread_sigmask".split():
         delattr(signal, name)
