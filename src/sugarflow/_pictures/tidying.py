@@ -10,6 +10,7 @@ from .picture import Arrow, Box, Picture, walk
 
 _FEW_ARROWS = 40  # Up to here, every flow of data has its own.
 _WIDEST_ROW = 10
+_HORIZON = 4096  # Keeps memory linear in the size of the graph.
 
 _End = tuple[Box, bool]  # A box's start, or with True its finish.
 
@@ -56,18 +57,22 @@ def _following(picture: Picture) -> dict[_End, list[_End]]:
 
 def _without_implied(picture: Picture) -> list[Arrow]:
     following = _following(picture)
-    bits = {end: 1 << number for number, end in enumerate(following)}
+    # Bit n stands for the end n places on. An arrow that is longer than the horizon just stays.
+    at, horizon = {end: number for number, end in enumerate(following)}, (1 << _HORIZON) - 1
     reached = dict.fromkeys(following, 0)
     indirectly = dict.fromkeys(following, 0)
     for end in reversed(following):
         for later in following[end]:
-            indirectly[end] |= reached[later]
-            reached[end] |= reached[later] | bits[later]
+            if 0 < (distance := at[later] - at[end]) < _HORIZON:
+                indirectly[end] |= reached[later] << distance & horizon
+                reached[end] |= (reached[later] | 1) << distance & horizon
     needless = ("order", "data") if len(picture.arrows) > _FEW_ARROWS else ("order",)
     return [
         Arrow(tail, head, kind)
         for tail, head, kind in picture.arrows
-        if kind not in needless or head.look == "output" or not indirectly[tail, True] & bits[head, False]
+        if kind not in needless
+        or head.look == "output"
+        or not indirectly[tail, True] >> abs(at[head, False] - at[tail, True]) & 1
     ]
 
 
