@@ -124,9 +124,8 @@ class Compiler:
         task = self._leaf(dag, pod, {**dag.place(address), CAUGHT: "yes", **arguments}, ())
         dag.tasks[task]["continueOn"] = {"failed": True, "error": True}
         ok, error = _succeeded(task), crash("its pod was lost, or its process ended without a result")
-        step = {"@path": [dag.step + address, dag.index]}
         lost = to_text({"@record": "Failure", "step": "?", "error_type": error["type"], "message": error["message"]})
-        lost = lost.replace('"?"', '{{"@path":["{}","{}"] }}'.format(*step["@path"]))
+        lost = lost.replace('"?"', f'{{"@path":["{dag.step}{address}","{dag.index}"] }}')
         reported = f"(tasks['{task}'].outputs?.parameters?.['{FAILURE}'] ?? 'null')"
         for variable in pod.outputs.values():
             dag.have[variable] = Source.of_code(f"{ok} ? {dag.have[variable].code} : 'null'")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._runtime.data import Shape
 from .._runtime.plan import Expr
 from .._runtime.protocol import INDEX, STEP
 from .._runtime.wire import to_text
-from .names import readable_name, tag
+from .names import numbered, readable_name, tag
 from .translate import Translation
 
 WHEN = "sf-when"
@@ -52,15 +52,11 @@ class Source(NamedTuple):
         return cls(f"{{{{={code}}}}}", f"({code})")
 
 
-def argo_name(label: str, taken: Iterable[str], reserved: Iterable[str] = ()) -> str:
-    """A task or template name. `taken` should be a set or a dict."""
+def argo_name(label: str, taken: Container[str], reserved: Iterable[str] = ()) -> str:
+    """A task or template name."""
     base = re.sub(r"[^a-z0-9]+", "-", label.lower())[:40].strip("-") or "step"
     base = f"op-{base}" if base[0].isdigit() else f"{base}-op" if base in reserved else base
-    name, number = base, 1
-    while name in taken:
-        number += 1
-        name = f"{base}-{number}"
-    return name
+    return numbered(base, taken)
 
 
 class Dag:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from .._runtime.plan import Plan
@@ -43,6 +44,11 @@ def readable_name(variable: str, taken: Any) -> str:
         re.sub(r"\W+", "-", step if field == "result" else f"{step}-{field}", flags=re.ASCII).strip("-")[:40] or "value"
     )
     base = "v-" + base if base.startswith("sf-") else base
+    return numbered(base, taken)
+
+
+def numbered(base: str, taken: Container[str]) -> str:
+    """`base`, or the first of `base-2`, `base-3` and so on that is free."""
     name, number = base, 1
     while name in taken:
         number += 1

@@ -10,10 +10,11 @@ import re
 from binascii import a2b_base64
 from typing import Any
 
+from .._ops.shapes import members
 from .._runtime.data import Shape
 from .._runtime.values import Encoder
 from .._runtime.wire import to_text
-from .translate import quoted
+from .translate import kinds_of, quoted
 
 _TAGGED = ("date", "datetime", "time", "Decimal", "UUID")
 _SAFE = r'^"([^\\]|\\["\\nt]|\\u0024)*"$'
@@ -25,11 +26,10 @@ _NOT_AS_SENT = r'(?m)^\s*"@[^"]*":|(^\s*|": )-?(\d{17}|9\d{15}|\d(\.\d+)?e\+)'
 
 def _form(shape: Shape) -> tuple[str, bool]:
     """The one kind of text that the shape holds, if any, and whether "null" stands for None."""
-    members = [member for member in (shape[1:] if shape[0] == "union" else [shape]) if member != ["None"]]
-    kinds = {type(option).__name__ for it in members if it[0] == "Literal" for option in it[1:]}
-    kinds |= {member[0] for member in members if member[0] != "Literal"}
+    present = [member for member in members(shape) if member != ["None"]]
+    kinds = kinds_of(shape) - {"None"}
     kind = kinds.pop() if len(kinds) == 1 else ""
-    known = kind in ("str", *_TAGGED) or (kind == "Enum" and len(members) == 1)
+    known = kind in ("str", *_TAGGED) or (kind == "Enum" and len(present) == 1)
     return kind if known else "", ["None"] in shape
 
 
@@ -49,10 +49,10 @@ def options(shape: Shape) -> dict[str, Any]:
         return {"enum": [as_typed(to_text(option), shape) for option in shape[1:]]}
     if (
         shape[0] == "Enum"
-        and len(members := _members(shape)) == len(shape[1].cls)
+        and len(known := _members(shape)) == len(shape[1].cls)
         and not hasattr(shape[1].cls, "__or__")
     ):
-        return {"enum": list(members)}
+        return {"enum": list(known)}
     return {}
 
 

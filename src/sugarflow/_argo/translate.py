@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._lengths import known_length
+from .._ops.shapes import members
 from .._runtime.data import Shape, tag_of
 from .._runtime.plan import Expr
 from .._runtime.wire import ALWAYS_INLINE, cost, to_text
@@ -38,9 +39,10 @@ def quoted(text: str) -> str:
     return "'" + re.sub(r"[^ -~]|\$(?=[$(])|(?<=\{)\{|(?<=\})\}", lambda it: f"\\U{ord(it[0]):08x}", escaped) + "'"
 
 
-def _kinds(shape: Shape) -> set[str]:
-    members = shape[1:] if shape[0] == "union" else [shape]
-    return {kind for it in members for kind in ([type(o).__name__ for o in it[1:]] if it[0] == "Literal" else it[:1])}
+def kinds_of(shape: Shape) -> set[str]:
+    return {
+        kind for it in members(shape) for kind in ([type(o).__name__ for o in it[1:]] if it[0] == "Literal" else it[:1])
+    }
 
 
 class Translation:
@@ -87,9 +89,9 @@ class Translation:
             return "({} ? {} : {})".format(*map(self.truth, expr[1:]))
         if expr[0] != "var":
             value = self._value(expr)
-            code, kinds = value.code, _kinds(value.shape)
+            code, kinds = value.code, kinds_of(value.shape)
         else:
-            code, kinds = f"fromJSON({self.source(expr[1])})", _kinds(self.shapes[expr[1]])
+            code, kinds = f"fromJSON({self.source(expr[1])})", kinds_of(self.shapes[expr[1]])
             if kinds <= {"bool", "None"}:
                 return f"({code} == true)"
         if kinds == {"bool"}:
@@ -135,7 +137,7 @@ class Translation:
         return expr[0] in (*_COMPARISONS, "not")
 
     def _length(self, expr: Expr) -> str:
-        if expr[0] == "var" and _kinds(self.shapes[expr[1]]) <= {"list", "Iterator", "Iterable", "AsyncIterator"}:
+        if expr[0] == "var" and kinds_of(self.shapes[expr[1]]) <= {"list", "Iterator", "Iterable", "AsyncIterator"}:
             data = f"fromJSON({self.source(expr[1])})"
             return f"(let list = {data}; type(list) == 'map' ? int(list.len) : len(list))"
         if expr[0] == "range" and len(expr) == 2 and expr[1][0] == "var" and self.shapes[expr[1][1]] == ["int"]:
@@ -154,7 +156,7 @@ class Translation:
             left, right, symbol = right, left, symbol if symbol in ("==", "!=") else symbol.translate({60: 62, 62: 60})
         equality = symbol in ("==", "!=")
         if left[0] == "var" and right[0] == "lit":  # Exact for every value, so they need no guard.
-            text, kinds, constant = self.source(left[1]), _kinds(self.shapes[left[1]]), right[1]
+            text, kinds, constant = self.source(left[1]), kinds_of(self.shapes[left[1]]), right[1]
             if equality and tag_of(constant) == "@enum" and kinds <= {"Enum", "None"}:
                 return f"({text} {symbol} {quoted(to_text(constant))})"
             if equality and (
@@ -169,7 +171,7 @@ class Translation:
                 self.truth(left[1]), *(self._compared(symbol, arm, right) for arm in left[2:])
             )
         one, other = self._value(left), self._value(right)
-        kinds = _kinds(one.shape) | _kinds(other.shape)
+        kinds = kinds_of(one.shape) | kinds_of(other.shape)
         if kinds <= {"int", "float"} or (
             equality and any(kinds <= {"None", *same} for same in (["str"], ["bool"], ["int", "float"]))
         ):
@@ -201,7 +203,7 @@ def _constant(data: Any) -> _Value:
 
 
 def _arithmetic(symbol: str, left: _Value, right: _Value, safe_divisor: bool) -> _Value:
-    kinds = _kinds(left.shape) | _kinds(right.shape)
+    kinds = kinds_of(left.shape) | kinds_of(right.shape)
     bound = left.bound * right.bound if symbol == "*" else left.bound + right.bound
     if not kinds <= {"int", "float"} or bound >= _EXACT or (symbol in ("/", "%", "//") and not safe_divisor):
         raise Untranslatable

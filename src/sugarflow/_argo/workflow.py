@@ -105,8 +105,9 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
         raise DoesNotFit(
             'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
         )
-    if not (options.callable and _make_callable(spec, parameters, _modules(prepared, pods, options))):
-        spec["podSpecPatch"] = runtime.pod_patch(_modules(prepared, pods, options))
+    modules = _modules(prepared, pods, options)
+    if not (options.callable and _make_callable(spec, parameters, modules)):
+        spec["podSpecPatch"] = runtime.pod_patch(modules)
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
 
 
