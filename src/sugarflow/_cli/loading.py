@@ -41,12 +41,10 @@ def workflows_in(targets: Sequence[str]) -> list[Workflow]:
     """Those of files, modules and folders. Two may not have the same name."""
     found: dict[str, Workflow] = {}
     for target in targets:
-        files = _files_in(target) if os.path.isdir(target) else []
-        some = (
-            [it for file in files for it in workflows(file, every=True).values()]
-            if files or os.path.isdir(target)
-            else list(workflows(target).values())
-        )
+        if os.path.isdir(target):
+            some = [it for file in _files_in(target) for it in workflows(file, every=True).values()]
+        else:
+            some = list(workflows(target).values())
         if not some:
             raise SugarflowError(f"No Python file in {target} defines a workflow at its top level.")
         for workflow in some:

@@ -104,13 +104,12 @@ class Rows:
 
         lines = self.lines()
         tree = Tree(Text(title, "bold"))
-        hidden = [name for name in lines if lines[name][0] in ("Succeeded", "Skipped")][
-            : max(len(lines) - (height or len(lines)), 0)
-        ]
+        finished = [name for name in lines if lines[name][0] in ("Succeeded", "Skipped")]
+        hidden = set(finished[: max(len(lines) - (height or len(lines)), 0)])
         if hidden:
             tree.add(Text(f"{len(hidden)} finished steps", "dim"))
         branches = {"": tree}
-        for name in [name for name in lines if name not in set(hidden)]:
+        for name in [name for name in lines if name not in hidden]:
             *blocks, last = _levels(name)
             for at, block in enumerate(blocks):
                 if (key := "/".join(blocks[: at + 1])) not in branches:

@@ -51,7 +51,9 @@ class Runner:
         pool = None if inline else Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text))
         try:
             earlier = StoredRun.named(reusing.resume) if reusing.resume else None
-            inherited = earlier.summary()["inputs"] if earlier else {}
+            fresh: dict[str, Any] = {"inputs": {}, "origin": os.urandom(16).hex(), "redirect": {}}
+            before = earlier.summary() if earlier else fresh
+            inherited = before["inputs"]
             checked = check(inherited=list(inherited))
             self.stored = StoredRun(home(), f"{checked.name[:57]}-{os.urandom(3).hex()}")
             plan, inputs = checked.plan(self.stored.blobs)
@@ -59,10 +61,9 @@ class Runner:
             self.plan, self.inputs = with_outputs_as_nodes(plan), {**plan["defaults"], **inherited, **inputs}
             if inline and any(node["kind"] == "block" and node["service"] for node in walk(plan["nodes"])):
                 raise SugarflowError("A service needs a process of its own. Run this workflow without inline=True.")
-            self.origin = earlier.summary()["origin"] if earlier else os.urandom(16).hex()
+            self.origin = before["origin"]
             # A trial that is resumed must not reach the real bucket.
-            redirected = earlier.summary()["redirect"] if earlier else {}
-            self.machine = Machine(home(), self.stored.top, self.origin, {**redirected, **redirect})
+            self.machine = Machine(home(), self.stored.top, self.origin, {**before["redirect"], **redirect})
             self.machine.check(plan)
             self.reuse = self._reuse(reusing, earlier)
             self._store_start(reusing.resume)
