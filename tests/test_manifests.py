@@ -3,12 +3,12 @@
 import json
 import os
 import secrets
-import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
+from support import ROOT, kubectl
 
 from sugarflow import Cluster, attach, op, workflow
 from sugarflow._cluster.api import connect
@@ -16,14 +16,7 @@ from sugarflow._cluster.store import NoStore, open_store
 
 pytestmark = pytest.mark.cluster
 
-MANIFESTS = Path(__file__).parent.parent / "manifests"
-
-
-def kubectl(*arguments, stdin=None):
-    command = ["kubectl", "--kubeconfig", os.environ["KUBECONFIG"], *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+MANIFESTS = ROOT / "manifests"
 
 
 @contextmanager
