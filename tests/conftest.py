@@ -4,7 +4,7 @@ import os
 
 import pytest
 from hypothesis import settings
-from support import HAS_CLUSTER, ClusterBackend, LocalBackend
+from support import HAS_CLUSTER, PATIENCE, ClusterBackend, LocalBackend
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -29,8 +29,8 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("cluster") and not HAS_CLUSTER:
-            item.add_marker(pytest.mark.skip(reason=_NO_CLUSTER))
+        if item.get_closest_marker("cluster"):
+            item.add_marker(pytest.mark.timeout(PATIENCE + 60) if HAS_CLUSTER else pytest.mark.skip(reason=_NO_CLUSTER))
     # The slow ones start first, so that the quick ones fill the time that they wait.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
 

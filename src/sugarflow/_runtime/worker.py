@@ -10,7 +10,8 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import IO, Any, TypedDict
+from select import select
+from typing import IO, Any, Iterator, TypedDict
 
 from . import code, shim
 from .attempt import Attempts, leave
@@ -19,7 +20,7 @@ from .data import Data, dumps
 from .plan import Op
 from .setup import Setup
 
-_INLINE = 1 << 16
+_INLINE = _CHUNK = 1 << 16
 
 
 class Job(TypedDict):
@@ -46,32 +47,49 @@ def serve() -> None:
             if child:
                 os.killpg(child, number)
 
-    def reap(*_: object) -> None:
-        nonlocal child
-        pid, status = os.waitpid(child, os.WNOHANG) if child else (0, 0)
-        if pid:
+    for line in _lines_and_wakings(commands.fileno()):
+        if line.startswith(b"{"):
+            child = os.fork()
+            with suppress(OSError):  # Both sides ask, since either may run first.
+                os.setpgid(child, child)
+            if not child:
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                _work(line, replies)
+        elif line:
+            send(int(line))
+        elif child and (waited := os.waitpid(child, os.WNOHANG))[0]:
             send(signal.SIGKILL)  # What the op left running.
-            child = 0
+            child, status = 0, waited[1]
             ended = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
             with suppress(OSError):
                 os.write(replies.fileno(), b"\n%d\n" % ended)
-
-    signal.signal(signal.SIGCHLD, reap)
-    for line in commands:
-        if not line.startswith(b"{"):
-            send(int(line))
-            continue
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        child = os.fork()
-        with suppress(OSError):  # Both sides ask, since either may run first.
-            os.setpgid(child, child)
-        if not child:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-            _work(line, replies)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     send(signal.SIGKILL)  # The runner is gone.
     os._exit(0)
+
+
+def _lines_and_wakings(commands: int) -> Iterator[bytes]:
+    """Each line, and an empty one whenever a child may have ended.
+
+    A handler in Python would miss a signal that arrives just before a read blocks, so the signal writes to a pipe.
+    """
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    unfinished: list[bytes] = []
+    while True:
+        if woken in select([commands, woken], [], [])[0]:
+            os.read(woken, _CHUNK)
+            yield b""
+        elif chunk := os.read(commands, _CHUNK):
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                yield b"".join([*unfinished, end])
+                unfinished = []
+            unfinished.append(rest)
+        else:
+            return
 
 
 def _work(line: bytes, replies: IO[bytes]) -> None:
