@@ -49,6 +49,10 @@ class Silent(Unavailable):
     """The connection stands, but nothing came in time."""
 
 
+class WatchEnded(Unavailable):
+    """Argo Server's own watch came to an orderly end, which it reports as an error."""
+
+
 class Outage:
     """Paces the attempts during a run of faults, and gives up once it has lasted `limit` seconds."""
 
@@ -74,8 +78,7 @@ class Transport:
 
     def __init__(self, cluster: Cluster) -> None:
         self.login = find_login(cluster)
-        # Switching context in another terminal must not move a waiting client to another cluster.
-        self._cluster = replace(cluster, context=self.login.context) if not self.login.is_argo_server else cluster
+        self._cluster = cluster
         self._pool = _pool(self.login)
         self._renewing = threading.Lock()
         self._has_answered = False
@@ -132,13 +135,13 @@ class Transport:
         target = urlsplit(login.url).path + path + (f"?{urlencode(query)}" if query else "")
 
         def send() -> urllib3.BaseHTTPResponse:
-            authorization = {"Authorization": self.login.authorization} if self.login.authorization else {}
+            given = {"Content-Type": "application/json", **(headers or {})}
             origin = urlsplit(login.url)
             return self._pool.urlopen(
                 method,
                 f"http://{origin.netloc}{target}" if login.proxy and origin.scheme == "http" else target,
                 body=None if body is None else json.dumps(body).encode(),
-                headers={"Content-Type": "application/json", **authorization, **(headers or {})},
+                headers=urllib3.HTTPHeaderDict([*given.items(), *self.login.headers()]),
                 timeout=urllib3.Timeout(connect=10, read=timeout),
                 retries=False,
                 redirect=False,
@@ -170,7 +173,8 @@ class Transport:
         """Load the credentials again, and say whether they changed."""
         with self._renewing:
             if self.login is rejected:
-                found = find_login(self._cluster)
+                # Switching context in another terminal must not change the cluster or user of a waiting client.
+                found = find_login(self._cluster, rejected.context)
                 if found.url == rejected.url:
                     self._pool = _pool(found)
                     self.login = replace(found, namespace=rejected.namespace)
@@ -194,6 +198,8 @@ class Transport:
                 status,
             )
         text = f"Cannot {action} in namespace {login.namespace!r}: {login.url} answered {status}, {message}."
+        if (status, message) == (429, "EOF"):
+            return WatchEnded(text)
         if status in (408, 429, 502, 503, 504):
             return Unavailable(text, int(retry_after) if retry_after.isdecimal() else 0)
         return Refused(text, status)

@@ -12,7 +12,6 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import websocket
@@ -24,6 +23,7 @@ from sugarflow._errors import ClusterError
 FRAME_BYTES = 1 << 18
 # Each message starts with its channel. The other channel carries errors.
 DATA = b"\0"
+NO_HOST = "none.invalid"
 
 
 def find_service(way: Kubernetes, host: str) -> Json | None:
@@ -106,21 +106,22 @@ class _Tunnel:
 
     def dial(self, may_renew: bool = True) -> websocket.WebSocket:
         login = self._transport.login
-        options: dict[str, Any] = {"http_no_proxy": ["*"]}
-        if login.proxy:
-            proxy = urlsplit(login.proxy)
-            account = (unquote(proxy.username), unquote(proxy.password or "")) if proxy.username else None
-            options = {"http_proxy_host": proxy.hostname, "http_proxy_port": proxy.port, "http_proxy_auth": account}
+        # websocket-client reads the proxy variables itself, unless it is given both a proxy and exceptions to it.
+        proxy = urlsplit(login.proxy or f"http://{NO_HOST}")
+        account = (unquote(proxy.username), unquote(proxy.password or "")) if proxy.username else None
         try:
             return websocket.create_connection(
                 f"ws{login.url.removeprefix('http')}{self._target}",
                 timeout=60,
-                header={"Authorization": login.authorization} if login.authorization else {},
+                header=[f"{name}: {value}" for name, value in login.headers()],
                 subprotocols=["v4.channel.k8s.io"],
                 sslopt={"context": login.tls(), "server_hostname": login.tls_name},
                 suppress_origin=True,
                 redirect_limit=0,
-                **options,
+                http_proxy_host=proxy.hostname,
+                http_proxy_port=proxy.port or 80,
+                http_proxy_auth=account,
+                http_no_proxy=[NO_HOST if login.proxy else "*"],
             )
         except websocket.WebSocketBadStatusException as error:
             if error.status_code == 401 and may_renew and self._transport.renew(login):
