@@ -42,11 +42,9 @@ class Api:
 
     def create(self, manifest: Json, *, dry_run: bool = False) -> Json:
         """Start a workflow exactly once, even if a reply is lost. Unknown fields are refused."""
-        given = manifest.get("metadata", {})
+        given = with_instance(manifest.get("metadata", {}), os.environ.get("ARGO_INSTANCEID"))
         submission = secrets.token_hex(8)
         metadata = {**given, "annotations": {**given.get("annotations", {}), SUBMISSION: submission}}
-        if instance := os.environ.get("ARGO_INSTANCEID"):
-            metadata["labels"] = {INSTANCE_ID: instance, **given.get("labels", {})}
         while True:
             name = given.get("name") or _generated_name(given.get("generateName", "workflow-"))
             try:
@@ -74,12 +72,12 @@ class Api:
             raise Refused(f"There is no run {name} in {place}. Check the name and the namespace.", 404) from None
 
     def watch(self, name: str) -> Iterator[Json]:
-        """Yield the workflow now, at each change and every few seconds in between, until it is complete."""
+        """Yield the workflow now, at each change and every few seconds, even in an outage, until it is complete."""
         workflow = self.get(name)
         yield workflow
         uid, version = workflow["metadata"]["uid"], workflow["metadata"].get("resourceVersion", "")
         outage = Outage(OUTAGE_SECONDS)
-        while not _is_complete(workflow):
+        while not is_complete(workflow):
             options = {
                 "fieldSelector": f"metadata.name={name}",
                 "resourceVersion": version,
@@ -88,28 +86,29 @@ class Api:
             }
             began = time.monotonic()
             try:
-                if not version:
-                    # A watch that starts from the present says nothing of a deletion before it.
-                    self.way.get(name)
+                # A watch from the present says nothing of a run that is gone, or that only Argo's archive still has.
+                if not version and is_complete(latest := self.get(name)) and latest["metadata"]["uid"] == uid:
+                    yield latest
+                    return
                 for event in self.way.changes(options, timeout=HEARTBEAT_SECONDS + 15):
                     outage.end()
                     metadata = event["object"]["metadata"]
                     version = metadata["resourceVersion"]
                     if event["type"] == "BOOKMARK":
                         continue
-                    if metadata["uid"] != uid or (event["type"] == "DELETED" and not _is_complete(event["object"])):
+                    if metadata["uid"] != uid or (event["type"] == "DELETED" and not is_complete(event["object"])):
                         raise self._deleted(name)
                     workflow = _expanded(event["object"])
                     yield workflow
-                    if _is_complete(workflow):
+                    if is_complete(workflow):
                         return
             except Unavailable as error:
                 outage.wait(error)
             except Refused as error:
                 if error.status == 404:
                     raise self._deleted(name) from None
-                # Argo Server reports an expired version, and its own trouble with Kubernetes, as 500.
-                if error.status not in (410, 500):
+                # Argo Server reports an expired version as 400, and its own trouble with Kubernetes as 500.
+                if error.status not in ((400, 410, 500) if version else (500,)):
                     raise
                 version = ""
                 outage.wait(error)
@@ -117,7 +116,7 @@ class Api:
                 outage.end()
                 # A proxy that ends every watch at once must not turn this into a busy loop.
                 time.sleep(max(0, began + 1 - time.monotonic()))
-                yield workflow
+            yield workflow
 
     def why_stuck(self, workflow: Json) -> builtins.list[str]:
         """Say in sentences what keeps the run from going on, if anything does."""
@@ -161,12 +160,17 @@ class Api:
         return ClusterError(f"The run {name} was deleted from {self.namespace!r} before it finished. Submit it again.")
 
 
+def with_instance(metadata: Json, instance: str | None) -> Json:
+    """Label an object for a controller instance, which sees no others."""
+    return {**metadata, "labels": {INSTANCE_ID: instance, **metadata.get("labels", {})}} if instance else metadata
+
+
 def _generated_name(prefix: str) -> str:
     # The name is also a label's value, which has at most 63 characters.
     return prefix[:58] + "".join(secrets.choice(SUFFIX_LETTERS) for _ in range(5))
 
 
-def _is_complete(workflow: Json) -> bool:
+def is_complete(workflow: Json) -> bool:
     return bool(workflow["metadata"].get("labels", {}).get(COMPLETED) == "true")
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from .._errors import ClusterError
@@ -14,7 +16,7 @@ from .._runtime.data import Shape
 from .._runtime.files import put_path
 from .._runtime.values import existing
 from .._runtime.wire import parameter_names
-from .api import Api
+from .api import INSTANCE_ID, Api, with_instance
 from .run import ClusterRun
 from .submit import upload
 from .transport import Json, Refused
@@ -55,18 +57,15 @@ def apply(api: Api, manifest: Json) -> str:
     if not isinstance(api.way, ArgoServer):
         query = {"fieldManager": "sugarflow", "force": "true", "fieldValidation": "Strict"}
         headers = {"Content-Type": "application/apply-patch+yaml"}
-        after = transport.json(
-            f"patch {resource}", "PATCH", f"{path}/{name}", query=query, body=manifest, headers=headers
-        )
+        body = {**manifest, "metadata": with_instance(manifest["metadata"], os.environ.get("ARGO_INSTANCEID"))}
+        after = transport.json(f"patch {resource}", "PATCH", f"{path}/{name}", query=query, body=body, headers=headers)
     elif before is None:
         after = transport.json(f"create {resource}", "POST", path, body={field: manifest})
     else:
-        body = {
-            field: {
-                **manifest,
-                "metadata": {**manifest["metadata"], "resourceVersion": before["metadata"]["resourceVersion"]},
-            }
-        }
+        # The server replaces the whole object, with the instance label that it gave it and a schedule's status.
+        metadata = with_instance(manifest["metadata"], before["metadata"].get("labels", {}).get(INSTANCE_ID))
+        metadata = {**metadata, "resourceVersion": before["metadata"]["resourceVersion"]}
+        body = {field: {**before, **manifest, "metadata": metadata}}
         after = transport.json(f"update {resource}", "PUT", f"{path}/{name}", body=body)
     return "created" if before is None else "unchanged" if before["spec"] == after["spec"] else "changed"
 
@@ -75,15 +74,10 @@ def submit_from(
     api: Api, name: str, read_inputs: Callable[[Mapping[str, Shape], list[str]], dict[str, Any]]
 ) -> Run[Any]:
     """`read_inputs` gets the inputs' shapes and the names of those that are required."""
-    template = _get(api, "WorkflowTemplate", name)
+    template, scope = _get(api, "WorkflowTemplate", name), {}
     if template is None:
-        try:
-            template = _get(api, "ClusterWorkflowTemplate", name)
-        except Refused:
-            template = None
-        scope = {"clusterScope": True}
-    else:
-        scope = {}
+        with suppress(Refused):
+            template, scope = _get(api, "ClusterWorkflowTemplate", name), {"clusterScope": True}
     if template is None or SIGNATURE not in template["metadata"].get("annotations", {}):
         raise ClusterError(
             f"No workflow {name!r} has been deployed to {api.namespace!r}. Run `sugarflow deploy` first."
@@ -101,9 +95,5 @@ def submit_from(
     arguments = {"parameters": [{"name": names[key], "value": text} for key, text in texts.items()]}
     spec = {"workflowTemplateRef": {"name": name, **scope}, "arguments": arguments}
     metadata = {"generateName": name[:57] + "-", "labels": {LABEL: name}}
-    return Run(
-        ClusterRun(
-            api,
-            api.create({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}),
-        )
-    )
+    manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
+    return Run(ClusterRun(api, api.create(manifest)))

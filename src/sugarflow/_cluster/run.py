@@ -23,7 +23,7 @@ from .._runtime.data import Data, digest
 from .._runtime.plan import Plan
 from .._runtime.protocol import ANSWER, PROMPT, SHAPE
 from .._runtime.records import Record
-from .api import Api
+from .api import Api, is_complete
 from .nodes import Node, Nodes, is_mapped, parameters, spec_of
 from .notes import ORIGIN, OUTLINE, RESUMED, REUSED, SOURCE, unpacked
 
@@ -43,7 +43,7 @@ class ClusterRun:
         self.warn: Callable[[str], object] = lambda text: print(f"{self.name}: {text}", file=sys.stderr)
 
     def _ended(self) -> bool:
-        return bool(self.workflow["metadata"].get("labels", {}).get("workflows.argoproj.io/completed") == "true")
+        return is_complete(self.workflow)
 
     def _current(self) -> dict[str, Any]:
         if not self._ended() and not self.watching:

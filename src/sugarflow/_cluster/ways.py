@@ -7,11 +7,12 @@ import gzip
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import quote
 
-from sugarflow._cluster.transport import Json, Refused, Transport
+from sugarflow._cluster.transport import Json, Refused, Transport, WatchEnded
 from sugarflow._errors import ClusterError
 
 _MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -102,10 +103,13 @@ class Kubernetes(Way):
     def supply(self, name: str, node_id: str, output: str, value: str) -> None:
         workflow = self.get(name)
         nodes = expanded_nodes(workflow["status"])
+        outputs = {"parameters": [{"name": output, "value": value}]}
+        if nodes[node_id].get("phase") != "Running":
+            if nodes[node_id].get("outputs") == outputs:  # A repeated request finds its own first attempt.
+                return
+            raise ClusterError(f"The run {name} no longer waits for this answer. It got another, or it has ended.")
         now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-        nodes[node_id].update(
-            phase="Succeeded", finishedAt=now, outputs={"parameters": [{"name": output, "value": value}]}
-        )
+        nodes[node_id].update(phase="Succeeded", finishedAt=now, outputs=outputs)
         packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
         status = (
             {"compressedNodes": packed}
@@ -193,14 +197,13 @@ class ArgoServer(Way):
         return bool(nodes.get(node_id, {}).get("phase") == "Running")
 
     def _results(self, action: str, path: str, query: Mapping[str, object], timeout: float) -> Iterator[Json]:
-        for line in self.transport.lines(action, path, query=query, timeout=timeout):
-            reply = self.transport.parse(line)
-            if error := reply.get("error"):
-                # This is how the server reports that its own watch came to an orderly end.
-                if error.get("message") == "EOF":
-                    return
-                raise self.transport.error(action, error.get("http_code", 500), error.get("message", ""))
-            yield reply["result"]
+        # An error before the first result is the reply's own status, and a later one is a line.
+        with suppress(WatchEnded):
+            for line in self.transport.lines(action, path, query=query, timeout=timeout):
+                reply = self.transport.parse(line)
+                if error := reply.get("error"):
+                    raise self.transport.error(action, error.get("http_code", 500), error.get("message", ""))
+                yield reply["result"]
 
 
 def expanded_nodes(status: Json) -> Json:
