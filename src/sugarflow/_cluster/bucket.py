@@ -32,7 +32,8 @@ class Bucket:
         # Each upload in parts holds several of them in memory.
         self._large_uploads = threading.Semaphore(2)
         client: Any = {
-            "allow_http": str(endpoint).startswith("http://"),
+            # The endpoint may come from the environment, but these options replace the rest of what that says.
+            "allow_http": not str(endpoint).startswith("https://"),
             # The default limit is on the whole request, which a large download outlasts.
             "timeout": "7d",
             "read_timeout": "120s",
@@ -40,8 +41,7 @@ class Bucket:
             **store.client_options,
         }
         kind, _, name = store.url.rstrip("/").partition("://")
-        if kind == "s3":
-            _shield_from_environment(options)
+        _shield_from_environment(kind, options)
         with self._explained("open"):
             self._store: ObjectStore = KINDS[kind](
                 name, client_options=client, retry_config={"max_retries": 6}, **options
@@ -103,9 +103,11 @@ class Bucket:
             raise ClusterError(fault + remedy) from None
 
 
-def _shield_from_environment(options: dict[str, Any]) -> None:
-    """Keep AWS variables that are meant for some other account from mixing with explicit settings."""
-    if "endpoint" in options and "AWS_ENDPOINT_URL_S3" in os.environ:
+def _shield_from_environment(kind: str, options: dict[str, Any]) -> None:
+    """Keep variables that are meant for some other account from mixing with explicit settings."""
+    if "account_key" in options or "sas_key" in options:
+        options.setdefault("credential_type", "access_key" if "account_key" in options else "sas_token")
+    if kind == "s3" and "endpoint" in options and "AWS_ENDPOINT_URL_S3" in os.environ:
         # The variable outranks `endpoint`, and obstore accepts the option only in this spelling.
         options.setdefault("AWS_ENDPOINT_URL_S3", options["endpoint"])
     if "access_key_id" in options and "secret_access_key" in options:

@@ -20,6 +20,7 @@ REPOSITORIES = "artifact-repositories"
 DEFAULT_KEY = "workflows.argoproj.io/default-artifact-repository"
 CONTROLLER_CONFIG = "workflow-controller-configmap"
 USUAL_CONTROLLER_NAMESPACE = "argo"
+AWS_REGION = re.compile(r"[.-]([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:vpce\.)?amazonaws\.com(?:\.cn)?$")
 
 
 class NoStore(ClusterError):
@@ -53,21 +54,9 @@ def _lookup(way: Kubernetes, workflow: Json) -> Json:
     resolved = workflow.get("status", {}).get("artifactRepositoryRef") or {}
     if resolved.get("artifactRepository") is not None:
         return dict(resolved["artifactRepository"])
-    reference = resolved or workflow.get("spec", {}).get("artifactRepositoryRef") or {}
-    if reference and not reference.get("default"):
-        for namespace in (reference.get("namespace", way.namespace), USUAL_CONTROLLER_NAMESPACE):
-            if repository := _from_config_map(way, namespace, reference):
-                return repository
-        return {}
-    return _from_config_map(way, way.namespace, {}) or _controller_default(way)
-
-
-def _from_config_map(way: Kubernetes, namespace: str, reference: Json) -> Json:
-    name = reference.get("configMap") or REPOSITORIES
-    if not (config := way.read("configmaps", name, namespace)):
-        return {}
-    key = reference.get("key") or config["metadata"].get("annotations", {}).get(DEFAULT_KEY)
-    return _parse(config, key)
+    config = way.read("configmaps", REPOSITORIES)
+    own = config and _parse(config, config["metadata"].get("annotations", {}).get(DEFAULT_KEY))
+    return own or _controller_default(way)
 
 
 def _controller_default(way: Kubernetes) -> Json:
@@ -111,10 +100,14 @@ def _s3(way: Kubernetes, settings: Json) -> Store:
         session_token="sessionTokenSecret",
     )
     bucket, host = settings["bucket"], settings["endpoint"]
-    region = settings.get("region")
-    if aws := re.fullmatch(r"s3(?:[.-]([a-z]{2}-[a-z-]+-\d))?\.amazonaws\.com", host):
-        region = region or aws[1] or _aws_region(bucket)
+    # Argo's S3 client reads these from the endpoint, and obstore has to be told.
+    named = AWS_REGION.search(host)
+    region = settings.get("region") or (named and named[1])
+    if host == "s3.amazonaws.com":
+        region = region or _aws_region(bucket)
         host = f"s3.{region}.amazonaws.com"
+    elif host.endswith(".aliyuncs.com"):
+        host, options["virtual_hosted_style_request"] = f"{bucket}.{host}", True
     options["endpoint"] = f"{'http' if settings.get('insecure') else 'https'}://{host}"
     if region:
         options["region"] = region

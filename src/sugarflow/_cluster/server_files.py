@@ -11,13 +11,14 @@ from urllib.parse import quote
 
 from sugarflow._cluster.repository import StoreForbidden
 from sugarflow._cluster.transfers import Transfers
-from sugarflow._cluster.transport import CHUNK_BYTES, RETRY_SECONDS, Json, Outage, Refused, Unavailable
+from sugarflow._cluster.transport import CHUNK_BYTES, RETRY_SECONDS, SUBMITTER_ROLE, Json, Outage, Refused, Unavailable
 from sugarflow._cluster.ways import Way
 from sugarflow._errors import ClusterError
 
 T = TypeVar("T")
 
 ACTION = "get workflows"
+ARCHIVING = "workflows.argoproj.io/workflow-archiving-status"
 # A link's target is escaped ambiguously, since it leaves "%" alone. Its text is not.
 LINK_TEXT = re.compile(r'<li><a href="\./[^"]*">([^<]*)</a>')
 KEY_FIELDS = {"s3": "key", "gcs": "key", "azure": "blob"}
@@ -31,7 +32,11 @@ class ServerFiles:
     def __init__(self, way: Way, workflow: Json) -> None:
         self._transport = way.transport
         self._artifacts: dict[str, str] = {}
-        base = f"/artifact-files/{way.namespace}/workflows/{workflow['metadata']['name']}"
+        metadata = workflow["metadata"]
+        # The Workflow itself may be deleted as soon as the archive has it.
+        archived = metadata.get("labels", {}).get(ARCHIVING) in ("Archived", "Persisted")
+        run = f"archived-workflows/{metadata['uid']}" if archived else f"workflows/{metadata['name']}"
+        base = f"/artifact-files/{way.namespace}/{run}"
         for node in workflow.get("status", {}).get("nodes", {}).values():
             for artifact in node.get("outputs", {}).get("artifacts", []) if node.get("type") == "Pod" else []:
                 for kind, field in KEY_FIELDS.items():
@@ -101,5 +106,5 @@ class ServerFiles:
                 raise StoreForbidden(
                     f"Argo Server at {self._transport.login.url} could not read the artifact store. It reads the "
                     "repository's Secret as you, so most likely you may not get that Secret. Ask for the role in "
-                    "manifests/submitter.yaml, or give credentials of your own with Cluster(store=Store(...))."
+                    f"{SUBMITTER_ROLE}, or give credentials of your own with Cluster(store=Store(...))."
                 ) from None
