@@ -16,7 +16,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from support import kubectl, sugarflow, unique, write
 
+from sugarflow import attach
 from sugarflow._cluster import api as api_module
 from sugarflow._cluster import login, pods
 from sugarflow._cluster.api import connect
@@ -26,25 +28,27 @@ from sugarflow._cluster.store import NoStore, StoreForbidden, open_store
 from sugarflow._cluster.transfers import Transfers
 from sugarflow._cluster.tunnel import find_service, proxy_to
 from sugarflow._errors import ClusterError
+from sugarflow._runtime import protocol
 
 TOKEN = "s3cr3t-t0ken"
 ADMIN_KUBECONFIG = os.environ.get("KUBECONFIG")
+INSTANCE_ID = "workflows.argoproj.io/controller-instanceid"
 DROP = object()
 
 
 @pytest.fixture(autouse=True)
 def no_ambient_credentials(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("ARGO_", "AWS_", "AZURE_", "GOOGLE_", "KUBE")):
+        if name.startswith(("ARGO_", "AWS_", "AZURE_", "GOOGLE_", "KUBE")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
 
 
-def write_kubeconfig(path, url, user=None, *, context="main", namespace="team"):
+def write_kubeconfig(path, url, user=None, *, context="main", namespace="team", cluster=None):
     config = {
         "current-context": context,
         "contexts": [{"name": context, "context": {"cluster": context, "user": context, "namespace": namespace}}],
-        "clusters": [{"name": context, "cluster": {"server": url}}],
+        "clusters": [{"name": context, "cluster": {"server": url, **(cluster or {})}}],
         "users": [{"name": context, "user": user or {"token": TOKEN}}],
     }
     path.write_text(json.dumps(config))
@@ -113,7 +117,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST = do_PUT = do_HEAD = answer
+    do_GET = do_POST = do_PUT = do_PATCH = do_HEAD = answer
 
     def log_message(self, *_):
         pass
@@ -170,6 +174,47 @@ def test_argo_token_is_not_sent_to_another_server(server, monkeypatch):
     assert server.requests[0]["auth"] is None
 
 
+@pytest.mark.parametrize(("token", "sent"), [(TOKEN, f"Bearer {TOKEN}"), ("", None)])
+def test_with_argo_token_the_kubeconfig_gives_only_the_namespace(server, tmp_path, monkeypatch, token, sent):
+    config = write_kubeconfig(tmp_path / "config", server.url, exec_plugin("open('ran', 'w')"))
+    monkeypatch.setenv("KUBECONFIG", str(config))
+    monkeypatch.setenv("ARGO_SERVER", server.url)
+    monkeypatch.setenv("ARGO_TOKEN", token)
+    server.replies = [state("1")]
+    attach("run")
+    assert server.requests == [{"path": "/api/v1/workflows/team/run", "auth": sent, "body": b""}]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_argo_server_never_gets_the_token_of_a_context_that_was_chosen_later(server, tmp_path):
+    first = write_kubeconfig(tmp_path / "a", server.url, context="a")
+    other = write_kubeconfig(tmp_path / "b", server.url, {"token": "other"}, context="b")
+    server.replies = [state("1"), (401, {"message": "expired"}), state("1", complete=True)]
+    run = attach("run", cluster=Cluster(server=server.url, kubeconfig=f"{first}{os.pathsep}{other}"))
+    first.write_text(first.read_text().replace('"current-context": "a"', '"current-context": "b"'))
+    with pytest.raises(ClusterError, match="did not accept the credentials"):
+        run.wait()
+    assert {request["auth"] for request in server.requests} == {f"Bearer {TOKEN}"}
+
+
+def test_a_kubeconfigs_proxy_is_used_whatever_the_environment_says(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    monkeypatch.setenv("NO_PROXY", "*")
+    config = write_kubeconfig(tmp_path / "config", server.url, cluster={"proxy-url": server.url})
+    server.replies = [state("1")]
+    attach("run", cluster=Cluster(kubeconfig=config))
+    assert server.requests[0]["path"].startswith(f"{server.url}/apis/")
+
+
+@pytest.mark.parametrize(
+    ("host", "proxy"), [("192.0.2.7", None), ("argo.lab.test", None), ("198.51.100.7", "http://proxy.test:3128")]
+)
+def test_the_proxy_variables_are_read_as_by_kubectl(monkeypatch, host, proxy):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", ".lab.test, 192.0.2.0/24")
+    assert login.find_login(Cluster(server=f"https://{host}:2746")).proxy == proxy
+
+
 def test_kubeconfigs_merge_as_for_kubectl(server, tmp_path, monkeypatch):
     first = write_kubeconfig(tmp_path / "a", server.url, context="a", namespace="first")
     second = write_kubeconfig(tmp_path / "b", server.url, context="b", namespace="second")
@@ -180,7 +225,7 @@ def test_kubeconfigs_merge_as_for_kubectl(server, tmp_path, monkeypatch):
         connect(Cluster(context="c"))
 
 
-def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
+def test_a_pod_uses_its_service_account(server, tmp_path, monkeypatch):
     for name in ("token", "namespace"):
         (tmp_path / name).write_text(f"pod-{name}")
     monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
@@ -190,6 +235,10 @@ def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     found = login.find_login(Cluster())
     assert (found.namespace, found.authorization, found.in_cluster) == ("pod-namespace", "Bearer pod-token", True)
+    monkeypatch.setenv("ARGO_SERVER", server.url)
+    server.replies = [state("1")]
+    attach("run")
+    assert server.requests == [{"path": "/api/v1/workflows/pod-namespace/run", "auth": "Bearer pod-token", "body": b""}]
 
 
 def test_no_configuration_says_what_to_set():
@@ -251,13 +300,22 @@ def test_a_failing_exec_plugin_is_named(server, tmp_path):
         connect(Cluster(kubeconfig=config))
 
 
+def test_an_identity_provider_that_is_down_is_a_cluster_error(server, tmp_path):
+    expired = "e30." + base64.urlsafe_b64encode(b'{"exp": 1}').decode().rstrip("=") + ".x"
+    provider = {"name": "oidc", "config": {"id-token": expired, "idp-issuer-url": server.url}}
+    config = write_kubeconfig(tmp_path / "config", server.url, {"auth-provider": provider})
+    server.replies = [DROP] * 10
+    with pytest.raises(ClusterError, match="Cannot use the kubeconfig"):
+        attach("run", cluster=Cluster(kubeconfig=config))
+
+
 def test_a_lost_reply_does_not_start_two_runs(server, scripted_api, monkeypatch):
     monkeypatch.setenv("ARGO_INSTANCEID", "blue")
     server.replies = [DROP, (409, {"message": "exists"}), lambda: json.loads(server.requests[0]["body"])]
     created = scripted_api.create(manifest())
     assert server.requests[0]["body"] == server.requests[1]["body"]
     assert server.requests[2]["path"].endswith("/" + created["metadata"]["name"])
-    assert created["metadata"]["labels"] == {"workflows.argoproj.io/controller-instanceid": "blue"}
+    assert created["metadata"]["labels"] == {INSTANCE_ID: "blue"}
 
 
 def test_a_generated_name_that_is_taken_is_replaced(server, scripted_api):
@@ -277,7 +335,7 @@ def test_a_watch_survives_faults(server, scripted_api):
         state("2", phase="Running"),
         [changed(state("9", complete=True, phase="Succeeded", compressedNodes=nodes), "ADDED")],
     ]
-    assert [each["status"] for each in scripted_api.watch("run")] == [
+    assert [status for status, _ in itertools.groupby(each["status"] for each in scripted_api.watch("run"))] == [
         {"nodes": {}},
         {"phase": "Running", "nodes": {}},
         {"phase": "Succeeded", "nodes": {"run": {"phase": "Succeeded"}}},
@@ -286,14 +344,26 @@ def test_a_watch_survives_faults(server, scripted_api):
     assert "resourceVersion=&" in server.requests[6]["path"]
 
 
-def test_a_watch_through_argo_server_survives_its_errors(server):
-    server.replies = [
-        state("1"),
-        [{"error": {"http_code": 500, "message": "too old resource version"}}],
-        state("1"),
-        [{"result": changed(state("2", complete=True))}],
-    ]
-    assert len(list(connect(Cluster(server=server.url)).watch("run"))) == 2
+TOO_OLD = (400, {"error": {"grpc_code": 3, "http_code": 400, "message": "too old resource version: 1 (296)"}})
+
+
+@pytest.mark.parametrize("fault", [TOO_OLD, [{"error": {"http_code": 500, "message": "connection refused"}}]])
+def test_a_wait_through_argo_server_survives_its_errors(server, fault):
+    ended = state("2", complete=True, phase="Succeeded")
+    server.replies = [state("1"), state("1"), fault, state("1"), [{"result": changed(ended)}]]
+    assert attach("run", cluster=Cluster(server=server.url)).wait().status == "Succeeded"
+
+
+def test_a_wait_ends_with_a_run_that_only_the_archive_still_has(server):
+    server.replies = [state("1"), state("1"), TOO_OLD, state("2", complete=True, phase="Succeeded")]
+    assert attach("run", cluster=Cluster(server=server.url)).wait(5).status == "Succeeded"
+
+
+def test_a_wait_keeps_its_timeout_during_an_outage(server, monkeypatch):
+    monkeypatch.setattr(api_module, "OUTAGE_SECONDS", 3)
+    server.replies = [state("1"), state("1")]
+    with pytest.raises(TimeoutError):
+        attach("run", cluster=Cluster(server=server.url)).wait(0.2)
 
 
 def test_a_watch_gives_up_on_a_long_outage(server, scripted_api, monkeypatch):
@@ -307,6 +377,41 @@ def test_offloaded_nodes_point_to_argo_server(server, scripted_api):
     server.replies = [state("1", offloadNodeStatusVersion="fnv:1")]
     with pytest.raises(ClusterError, match="only Argo Server can read them"):
         scripted_api.get("run")
+
+
+def test_an_answer_does_not_replace_one_that_came_first(server, tmp_path):
+    given = {protocol.STEP: "review", protocol.PROMPT: '"Go on?"', protocol.SHAPE: '["bool"]'}
+    node = {"id": "a", "name": "a", "type": "Suspend", "phase": "Running"}
+    node["inputs"] = {"parameters": [{"name": name, "value": value} for name, value in given.items()]}
+    waiting = {**state("1", nodes={"a": node}), "spec": {}}
+    answered = {**node, "phase": "Succeeded", "outputs": {"parameters": [{"name": protocol.ANSWER, "value": "false"}]}}
+    server.replies = [*[waiting] * 4, (409, {"message": "modified"}), state("2", nodes={"a": answered}), {}]
+    run = attach("run", cluster=Cluster(kubeconfig=write_kubeconfig(tmp_path / "config", server.url)))
+    with pytest.raises(ClusterError, match="no longer waits"):
+        run.approve()
+    assert sum(bool(request["body"]) for request in server.requests) == 1
+
+
+SCHEDULED = """
+    from sugarflow import Schedule, op, workflow
+
+    @op
+    def one() -> int:
+        return 1
+
+    @workflow(name="{}", schedule=Schedule("@yearly", paused=True))
+    def flow() -> int:
+        return one()
+"""
+
+
+def test_deploying_again_through_argo_server_keeps_what_argo_wrote(server):
+    metadata = {"resourceVersion": "7", "labels": {INSTANCE_ID: "blue"}}
+    server.replies = [{"metadata": metadata, "spec": {}, "status": {"succeeded": 3}}] * 4
+    sugarflow("deploy", write("flow.py", SCHEDULED.format("yearly")), "--server", server.url)
+    template, schedule = (json.loads(request["body"]).popitem()[1] for request in server.requests[1::2])
+    assert template["metadata"]["labels"][INSTANCE_ID] == schedule["metadata"]["labels"][INSTANCE_ID] == "blue"
+    assert schedule["status"] == {"succeeded": 3}
 
 
 def test_logs_repeat_nothing_after_a_dropped_connection(server, scripted_api):
@@ -340,6 +445,58 @@ def test_an_azure_repository_is_used_with_its_key(server, scripted_api, tmp_path
     assert put["auth"].startswith("SharedKey account:")
 
 
+@pytest.mark.parametrize(("key", "signed"), [("a2V5", "SharedKey account:"), ("sv=1&sig=mine", "sig=mine")])
+def test_azure_variables_do_not_outrank_the_repositorys_secret(server, scripted_api, monkeypatch, key, signed):
+    monkeypatch.setenv("AZURE_STORAGE_TOKEN", "of-another-account")
+    azure = {"endpoint": f"{server.url}/account", "container": "box", "accountKeySecret": {"name": "a", "key": "k"}}
+    server.replies = [secret(k=key), (404, []), (201, [])]
+    with open_store(scripted_api, using({"azure": azure})) as store:
+        store.upload("in", {"file": write("file", "content")})
+    assert signed in str(server.requests[-1])
+    assert "of-another-account" not in str(server.requests)
+
+
+def test_a_store_takes_a_plain_http_endpoint_from_the_environment(server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    named = Store("s3://box", options={"access_key_id": "a", "secret_access_key": "b"})
+    server.replies = [(404, []), (200, [])]
+    with open_store(connect(Cluster(server=server.url, store=named))) as store:
+        store.upload("in", {"file": write("file", "content")})
+    assert server.requests[-1]["path"] == "/box/in/file"
+
+
+@pytest.mark.parametrize(
+    ("host", "region"),
+    [
+        ("s3-eu-west-1.amazonaws.com", "eu-west-1"),
+        ("s3.cn-north-1.amazonaws.com.cn", "cn-north-1"),
+        ("s3.dualstack.ap-southeast-2.amazonaws.com", "ap-southeast-2"),
+        ("s3-fips.us-gov-west-1.amazonaws.com", "us-gov-west-1"),
+        ("bucket.vpce-0a1b-c2d3.s3.eu-north-1.vpce.amazonaws.com", "eu-north-1"),
+    ],
+)
+def test_an_aws_endpoint_names_its_region(scripted_api, host, region):
+    found = find_repository(scripted_api.way, using({"s3": {"bucket": "box", "endpoint": host}}))
+    assert found.options["region"] == region
+
+
+def test_alibabas_store_has_the_bucket_in_its_host_name(scripted_api):
+    s3 = {"bucket": "box", "endpoint": "oss-cn-beijing.aliyuncs.com"}
+    options = {"endpoint": "https://box.oss-cn-beijing.aliyuncs.com", "virtual_hosted_style_request": True}
+    assert find_repository(scripted_api.way, using({"s3": s3})).options == options
+
+
+def test_the_files_of_an_archived_run_come_from_the_archives_route(server, tmp_path):
+    artifact = {"name": "out", "s3": {"key": "top"}, "archive": {"none": {}}}
+    run = state("1", complete=True, nodes={"a": {"id": "a", "type": "Pod", "outputs": {"artifacts": [artifact]}}})
+    run["metadata"]["labels"]["workflows.argoproj.io/workflow-archiving-status"] = "Persisted"
+    server.replies = [['<li><a href="./file">file</a></li>'], ["content"]]
+    with open_store(connect(Cluster(server=server.url)), run) as store:
+        store.download("top", tmp_path / "out")
+    assert server.requests[-1]["path"] == "/artifact-files/default/archived-workflows/1/a/outputs/out/file"
+
+
 def test_a_gcs_repository_is_given_its_service_account(server, scripted_api):
     account = json.dumps({"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": True})
     server.replies = [secret(k=account)]
@@ -353,8 +510,8 @@ def test_a_gcs_repository_is_given_its_service_account(server, scripted_api):
 def test_the_controllers_default_repository_is_the_last_resort(server, scripted_api):
     default = {"data": {"artifactRepository": "s3: {bucket: box, endpoint: s3.eu-west-1.amazonaws.com}"}}
     server.replies = [(404, {}), (404, {}), default]
-    options = {"endpoint": "https://s3.eu-west-1.amazonaws.com", "region": "eu-west-1"}
-    assert find_repository(scripted_api.way, None) == Store("s3://box", options=options)
+    found = find_repository(scripted_api.way, None)
+    assert (found.url, found.options["endpoint"]) == ("s3://box", "https://s3.eu-west-1.amazonaws.com")
 
 
 def test_a_run_without_a_repository_has_no_store(scripted_api):
@@ -457,10 +614,32 @@ def test_a_name_in_use_is_refused_and_deletion_ends_a_watch(api, start):
 
 
 @pytest.mark.cluster
-def test_an_idle_watch_repeats_the_run(api, start, monkeypatch):
+def test_a_quiet_run_is_no_outage(api, start, monkeypatch):
     monkeypatch.setattr(api_module, "HEARTBEAT_SECONDS", 1)
-    watch = api.watch(start(api, manifest(spec={"suspend": True, "activeDeadlineSeconds": 60})))
-    assert any(previous is run for previous, run in itertools.pairwise(watch))
+    monkeypatch.setattr(api_module, "OUTAGE_SECONDS", 0)
+    name = start(api, manifest(spec={"suspend": True, "activeDeadlineSeconds": 60}))
+    with pytest.raises(TimeoutError):
+        attach(name, cluster=api.cluster).wait(4)
+
+
+@pytest.mark.cluster
+def test_a_schedule_is_deployed_for_the_chosen_controller(monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", ADMIN_KUBECONFIG)
+    monkeypatch.setenv("ARGO_INSTANCEID", name := unique("instance"))
+    sugarflow("deploy", write("flow.py", SCHEDULED.format(name)))
+    labelled = kubectl("get", "workflowtemplates,cronworkflows", "-o", "name", "-l", f"{INSTANCE_ID}={name}")
+    kubectl("delete", "workflowtemplates,cronworkflows", name)
+    assert len(labelled.split()) == 2
+
+
+@pytest.mark.cluster
+def test_a_kubeconfig_that_impersonates_has_that_users_rights(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", ADMIN_KUBECONFIG)
+    config = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
+    for groups, message in ([], "may not get workflows"), (["visitors", "system:masters"], "There is no run"):
+        config["users"][0]["user"].update({"as": "visitor", "as-groups": groups})
+        with pytest.raises(ClusterError, match=message):
+            attach("absent", cluster=Cluster(kubeconfig=write("config", json.dumps(config))))
 
 
 @pytest.mark.cluster
@@ -602,6 +781,13 @@ def test_the_tunnel_takes_connect_requests_as_tls_clients_send_them():
         connection.request("GET", "/minio/health/live")
         assert connection.getresponse().status == 200
     connection.close()
+
+
+@pytest.mark.cluster
+def test_the_tunnel_passes_by_the_proxy_that_other_requests_pass_by(server, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", server.url)
+    with open_store(connect(admin())) as store:
+        assert store.download(unique("absent"), Path("out")) == []
 
 
 @pytest.mark.cluster
