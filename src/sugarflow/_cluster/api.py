@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sugarflow._cluster import pods
-from sugarflow._cluster.settings import Cluster
-from sugarflow._cluster.transport import Json, Outage, Refused, Transport, Unavailable
-from sugarflow._cluster.ways import ArgoServer, Kubernetes, Way, expanded_nodes
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from . import pods
+from .settings import Cluster
+from .transport import Json, Outage, Refused, Transport, Unavailable
+from .ways import ArgoServer, Kubernetes, Way, expanded_nodes
 
 HEARTBEAT_SECONDS = 5
 OUTAGE_SECONDS = 300.0

@@ -12,10 +12,10 @@ from typing import Any
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
-from sugarflow._cluster.repository import StoreForbidden
-from sugarflow._cluster.settings import Store
-from sugarflow._cluster.transfers import Transfers
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .repository import StoreForbidden
+from .settings import Store
+from .transfers import Transfers
 
 KINDS = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
 

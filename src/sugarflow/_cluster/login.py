@@ -16,8 +16,8 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from sugarflow._cluster.settings import Cluster
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .settings import Cluster
 
 POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

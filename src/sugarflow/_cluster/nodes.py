@@ -15,7 +15,6 @@ from .._runtime.records import Record, crash, stopped
 from .._runtime.wire import index_of
 
 Node = dict[str, Any]
-_ENDED = ("Succeeded", "Failed", "Error")
 
 
 def parameters(node: Node, side: str) -> dict[str, str]:

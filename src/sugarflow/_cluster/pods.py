@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 
-from sugarflow._cluster.transport import RETRY_SECONDS, Json, Outage, Refused, Silent, Unavailable
-from sugarflow._cluster.ways import Way
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .transport import RETRY_SECONDS, Json, Outage, Refused, Silent, Unavailable
+from .ways import Way
 
 CONTROLLER_GRACE_SECONDS = 15
 # Most pods start within this time, so their events are not worth a request.

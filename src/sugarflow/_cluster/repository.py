@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import urllib3
 import yaml
 
-from sugarflow._cluster.settings import Store
-from sugarflow._cluster.transport import Json, Refused
-from sugarflow._cluster.ways import Kubernetes
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .settings import Store
+from .transport import Json, Refused
+from .ways import Kubernetes
 
 REPOSITORIES = "artifact-repositories"
 DEFAULT_KEY = "workflows.argoproj.io/default-artifact-repository"

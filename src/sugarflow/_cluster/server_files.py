@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
-from sugarflow._cluster.repository import StoreForbidden
-from sugarflow._cluster.transfers import Transfers
-from sugarflow._cluster.transport import CHUNK_BYTES, RETRY_SECONDS, SUBMITTER_ROLE, Json, Outage, Refused, Unavailable
-from sugarflow._cluster.ways import Way
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .repository import StoreForbidden
+from .transfers import Transfers
+from .transport import CHUNK_BYTES, RETRY_SECONDS, SUBMITTER_ROLE, Json, Outage, Refused, Unavailable
+from .ways import Way
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from sugarflow._cluster.api import Api
-from sugarflow._cluster.bucket import Bucket
-from sugarflow._cluster.repository import NoStore, StoreForbidden, find_repository
-from sugarflow._cluster.server_files import NO_UPLOAD, ServerFiles
-from sugarflow._cluster.transport import Json, Refused
-from sugarflow._cluster.tunnel import find_service, proxy_to
-from sugarflow._cluster.ways import Kubernetes
+from .api import Api
+from .bucket import Bucket
+from .repository import NoStore, StoreForbidden, find_repository
+from .server_files import NO_UPLOAD, ServerFiles
+from .transport import Json, Refused
+from .tunnel import find_service, proxy_to
+from .ways import Kubernetes
 
 __all__ = ["Files", "NoStore", "StoreForbidden", "open_store"]
 

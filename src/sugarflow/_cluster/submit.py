@@ -82,14 +82,14 @@ def upload(
 ) -> dict[str, str]:
     """Upload what the manifest needs and what the inputs hold. Gives the text of each input."""
 
-    def packed(*, roomy: bool) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+    def divided(*, roomy: bool) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
         uploads, texts = Uploads(blobs), {}
         for name, data in inputs.items():
             budget, batch = budgets[name]
             texts[name] = input_text(data, shapes[name], uploads, MAX_INLINE if roomy else budget, batch)
         return texts, {**needed, **uploads.files}
 
-    texts, files = packed(roomy=False)
+    texts, files = divided(roomy=False)
     if not files:
         return texts
     from .store import open_store
@@ -99,7 +99,7 @@ def upload(
             for key, some in files.items():
                 store.upload(key, {name: Path(path) for name, path in some.items()})
     except (NoStore, StoreForbidden) as error:
-        texts, files = packed(roomy=True)  # The values may fit without a store.
+        texts, files = divided(roomy=True)  # The values may fit without a store.
         if files:
             names = sorted({Path(path).name for some in files.values() for path in some.values()})
             raise ClusterError(f"The run needs {', '.join(names[:3])} in the artifact store. {error}") from None

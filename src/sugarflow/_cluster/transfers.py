@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
 
 T = TypeVar("T")
 

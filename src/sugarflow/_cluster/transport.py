@@ -16,9 +16,9 @@ import urllib3
 from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import HTTPError, ReadTimeoutError
 
-from sugarflow._cluster.login import Login, find_login
-from sugarflow._cluster.settings import Cluster
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .login import Login, find_login
+from .settings import Cluster
 
 Json = dict[str, Any]
 

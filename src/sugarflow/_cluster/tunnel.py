@@ -16,9 +16,9 @@ from urllib.parse import unquote, urlsplit
 
 import websocket
 
-from sugarflow._cluster.transport import Json, Refused, error_message
-from sugarflow._cluster.ways import Kubernetes
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .transport import Json, Refused, error_message
+from .ways import Kubernetes
 
 FRAME_BYTES = 1 << 18
 # Each message starts with its channel. The other channel carries errors.

@@ -12,8 +12,8 @@ from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import quote
 
-from sugarflow._cluster.transport import Json, Refused, Transport, WatchEnded
-from sugarflow._errors import ClusterError
+from .._errors import ClusterError
+from .transport import Json, Refused, Transport, WatchEnded
 
 _MERGE = {"Content-Type": "application/merge-patch+json"}
 POD_WARNINGS = "type=Warning,involvedObject.kind=Pod"
