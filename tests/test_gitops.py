@@ -5,11 +5,14 @@ import os
 import urllib.request
 from datetime import datetime
 from pathlib import Path
+from typing import TypedDict
 from zoneinfo import ZoneInfo
 
 import pytest
 import yaml
 from support import PATIENCE, applied, command, eventually, kubectl, sugarflow, tool, unique, write
+
+from sugarflow import Workflow, existing_template
 
 FLOW = """
     import enum
@@ -125,11 +128,78 @@ def test_a_template_works_with_no_sugarflow_client(cluster, kind):
         assert kubectl("apply", "-k", "out").endswith("unchanged")
         options = ["-p", "tone=loud", "-p", "day=2024-02-29", "-p", "counts=[1, 2]", "-o", "name"]
         started = command(tool("argo"), "submit", "--from", f"{kind.lower()}/{name}", *options).stdout.strip()
-        assert cluster.adopt(started).wait(PATIENCE).result == "HI 2024-02-29 3 NONE"
+        run = cluster.adopt(started).wait(PATIENCE)
+        assert (run.result, list(run.steps)) == ("HI 2024-02-29 3 NONE", ["say"])
+        assert "outputs" not in cluster.status(run)  # It has no need of a lent runtime.
         by_hand = cluster.adopt(name).wait(PATIENCE)
         assert (
             cluster.status(by_hand)["nodes"][name]["outputs"]["parameters"][0]["value"] == "by hand 2020-01-01 0 None"
         )
+
+
+MANY = """
+    from pathlib import Path
+    from sugarflow import context, op, when, workflow
+
+    def maker(number):
+        @op(env={"NUMBER": str(number)})
+        def unused(text: str) -> int:
+            return number
+        return unused
+
+    @op
+    def save(text: str) -> Path:
+        Path("note").write_text(text)
+        return Path("note")
+
+    @op
+    def load(note: Path) -> str:
+        return note.read_text()
+
+    @op
+    def key() -> str:
+        return context().idempotency_key
+
+    @workflow(name="NAME")
+    def flow(text: str, all: bool = False) -> {"text": str, "key": str}:
+        with when(all):
+            for number in range(40):
+                maker(number)(text)
+        return {"text": load(save(text)), "key": key()}
+"""
+
+
+def test_calls_of_a_template_of_many_ops_share_its_runtime_and_nothing_else(cluster):
+    name, texts = unique("many"), ["first", "second", "third"]
+    rendered = sugarflow("render", write("flow.py", MANY.replace("NAME", name)), "--kind", "WorkflowTemplate").stdout
+    call = {
+        "name": "call",
+        "templateRef": {"name": name, "template": "main"},
+        "arguments": {"parameters": [{"name": "text", "value": "{{item}}"}]},
+        "withItems": texts[:2],
+    }
+    spec = {"entrypoint": "own", "templates": [{"name": "own", "steps": [[call]]}]}
+    caller = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": name}, "spec": spec}
+
+    class Said(TypedDict):
+        text: str
+
+    @existing_template(name, "main")
+    def called(text: str) -> Said: ...
+
+    with Workflow("caller") as wf:  # Its own runtime has no module for files.
+        wf.output("text", called(texts[2])["text"])
+    with applied(*yaml.safe_load_all(rendered), caller):
+        ours = cluster.start(wf)
+        nodes = cluster.status(cluster.adopt(name).wait(PATIENCE))["nodes"].values()
+        assert ours.wait(PATIENCE).outputs["text"] == "third"
+    assert list(ours.steps) == ["called"]
+    calls = sorted((node for node in nodes if "templateRef" in node), key=lambda node: node["name"])
+    outputs = [{it["name"]: it["value"] for it in node["outputs"]["parameters"]} for node in calls]
+    assert [it["text"] for it in outputs] == texts[:2]
+    assert outputs[0]["key"] != outputs[1]["key"]
+    assert len([node for node in nodes if node["type"] == "Pod"]) == 6
+    assert len([node for node in nodes if "bz2" in json.dumps(node)]) == 1
 
 
 @pytest.fixture

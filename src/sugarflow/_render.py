@@ -21,7 +21,6 @@ LABEL = "sugarflow/workflow"
 class Rendered(NamedTuple):
     manifests: list[dict[str, Any]]
     uploads: dict[str, dict[str, str]]  # What must be in the store before it can run.
-    notes: list[str]
 
     def yaml(self) -> str:
         from ._argo.emit import to_yaml
@@ -73,4 +72,4 @@ def rendered(checked: Checked) -> Rendered:
     with temporary_blobs() as blobs:
         plan, _ = checked.plan(blobs)
         result = compiled(checked, plan, blobs, Options())
-    return Rendered([manifest_of(plan, result.spec)], result.uploads.files, [])
+    return Rendered([manifest_of(plan, result.spec)], result.uploads.files)

@@ -65,7 +65,7 @@ class _Document:
                 name = re.sub(
                     r"\W",
                     "-",
-                    (re.findall(r"(?m)^\s*(?:async def|def|class) (\w+)", text) or ["runtime"])[-1],
+                    (re.findall(r"(?m)^\s*(?:async def|def|class) (\w+)", text) or ["code"])[-1],
                     flags=re.ASCII,
                 )
                 self.anchors[name] += 1

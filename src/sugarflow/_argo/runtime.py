@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from .._runtime.protocol import HOME
 
 _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_runtime")
 _PREFIX = "SUGARFLOW_RUNTIME_"
-COMMAND = ("python3", "-u", "-c", "import os; exec(os.environ.pop('SUGARFLOW_START'))")
+START, LENT = "SUGARFLOW_START", "SUGARFLOW_LENT"  # A called template's own runtime goes before its caller's.
+COMMAND = ("python3", "-u", "-c", f"from os import environ as e; exec(e.pop('{LENT}', '') or e.pop('{START}'))")
 _START = f"""\
 import os, sys
 top = "{HOME}/runtime"
@@ -28,10 +29,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [top, os.environ.get("PY
 from sugarflow._runtime.pod import main
 main(sys.argv[-1])
 """
-_UNPACK = """\
-import binascii, bz2, json, os
-os.environ.update(json.loads(bz2.decompress(binascii.a2b_base64("{}"))))
-exec(os.environ.pop("SUGARFLOW_START"))"""
+_UNPACK = (
+    "import binascii, bz2, json, os; "
+    'os.environ.update(json.loads(bz2.decompress(binascii.a2b_base64("{}")))); '
+    f'exec(os.environ.pop("{START}"))'
+)
 
 
 @cache
@@ -40,7 +42,7 @@ def _module(name: str) -> str:
         return file.read()
 
 
-def _environment(modules: Iterable[str]) -> dict[str, str]:
+def environment(modules: Iterable[str]) -> dict[str, str]:
     """The modules, and those that they import at their top or that are named after them, such as `remote_s3`."""
     found, known = (
         list(dict.fromkeys(["pod", *modules])),
@@ -52,13 +54,13 @@ def _environment(modules: Iterable[str]) -> dict[str, str]:
         found += [
             it for it in dict.fromkeys([*named, *(it for it in known if it.startswith(name + "_"))]) if it not in found
         ]
-    return {"SUGARFLOW_START": _START, **{_PREFIX + name: _module(name) for name in sorted(found)}}
+    return {START: _START, **{_PREFIX + name: _module(name) for name in sorted(found)}}
 
 
-def pod_patch(modules: Iterable[str]) -> str:
+def pod_patch(variables: Mapping[str, str]) -> str:
     """A patch is not part of any template, so it takes nothing from the 128 KiB that a template may have."""
     lines = ["# sugarflow's runtime. It is the same for every workflow.", "containers:", "- name: main", "  env:"]
-    for name, text in _environment(modules).items():
+    for name, text in variables.items():
         lines += [f"  - name: {name}", "    value: |", *(line and "      " + line for line in text.splitlines())]
     return "\n".join(lines) + "\n"
 
@@ -68,4 +70,4 @@ def compressed(modules: Iterable[str]) -> str:
     import base64
     import bz2
 
-    return _UNPACK.format(base64.b64encode(bz2.compress(json.dumps(_environment(modules)).encode())).decode())
+    return _UNPACK.format(base64.b64encode(bz2.compress(json.dumps(environment(modules)).encode())).decode())

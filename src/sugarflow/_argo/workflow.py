@@ -14,10 +14,10 @@ from .._runtime.plan import Expr, Plan
 from .._runtime.protocol import ENDING
 from .._runtime.shim import ON_DEMAND
 from .._runtime.wire import parameter_names, to_text
-from . import plain, runtime
+from . import calling, plain, runtime
 from .compile import Compiler
 from .dag import Dag, Source
-from .leaf import Leaves, Shared
+from .leaf import Leaves
 from .nesting import MAX_TASKS, pods_at_least, reshaped
 from .options import Options
 from .pod_settings import locks, run_volume
@@ -29,7 +29,6 @@ from .translate import quoted
 from .uploads import Uploads
 
 ENTRY = "main"
-_MAX_COPIES = 320 << 10  # Of the runtime. A run keeps its templates twice, in 1 MiB.
 _MAX_TEMPLATES, _MAX_DEPTH = 200, 100
 _FAILURES = (
     "toBase64(toJson(take(filter(fromJSON(fromJSON(workflow.failures)) ?? [], "
@@ -71,6 +70,8 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     budgets = storage.budgets([*prepared.steps, *ending])
     compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, options, generic))
     names = parameter_names(plan["inputs"])
+    input_budgets = {name: (budgets.get(it, 512), storage.spread.get(it)) for name, it in plan["inputs"].items()}
+    parameters = _parameters(plan, uploads, input_budgets)
     # Argo's linter refuses a Workflow whose entry has an input with no value, unless that has another name.
     own = {name: it if name in plan["defaults"] or options.callable else f"sf-given-{it}" for name, it in names.items()}
     entry = _entry(plan, prepared, "inputs", own)
@@ -78,6 +79,9 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
         it: None if it == names[name] else {"value": f"{{{{workflow.parameters.{names[name]}}}}}"}
         for name, it in own.items()
     }
+    if options.callable:
+        entry.inputs.update({it["name"]: {"default": it["value"]} for it in parameters if "value" in it})
+        calling.keep_calls_apart(entry)
     compiler.fill(entry, reshaped(prepared.steps, flatten=flatten))
     for name, parameter in parameter_names(plan["outputs"]).items():
         shape, code = plan["output_shapes"][name], _output(entry, prepared.outputs[name])
@@ -88,11 +92,8 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     on_exit = prepared.on_exit and _on_exit(compiler, _entry(plan, prepared, "workflow", names), prepared.on_exit)
     templates = Templates([ENTRY, "on-exit"])
     templates.name(entry)
-    _check_shape(templates, entry)
     handler = [{"name": "on-exit", "steps": [[templates.call(on_exit)]]}] if on_exit else []
-    input_budgets = {name: (budgets.get(it, 512), storage.spread.get(it)) for name, it in plan["inputs"].items()}
     pods = [step for step in walk([*prepared.steps, *ending]) if isinstance(step, Pod)]
-    parameters = _parameters(plan, uploads, input_budgets)
     spec = {
         "entrypoint": ENTRY,
         **({"arguments": {"parameters": parameters}} if names else {}),
@@ -106,8 +107,11 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
             'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
         )
     modules = _modules(prepared, pods, options)
-    if not (options.callable and _make_callable(spec, parameters, modules)):
-        spec["podSpecPatch"] = runtime.pod_patch(modules)
+    if options.callable:
+        spec = calling.with_lent_runtime(spec, modules)
+    else:
+        spec["podSpecPatch"] = runtime.pod_patch(runtime.environment(modules))
+    _check_shape(spec["templates"], templates.depths[entry])
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
 
 
@@ -241,23 +245,11 @@ def _modules(prepared: Preparation, pods: list[Pod], options: Options) -> list[s
     return [*(module for module, needed in wanted.items() if needed), *mentioned, *named]
 
 
-def _make_callable(spec: dict[str, Any], parameters: list[dict[str, Any]], modules: list[str]) -> bool:
-    """A template that is called by `templateRef` gets nothing from its spec, so each needs the runtime and defaults."""
-    scripts, packed = [it["script"] for it in spec["templates"] if "script" in it], Shared(runtime.compressed(modules))
-    if len(packed) * len(scripts) > _MAX_COPIES:
-        return False
-    for script in scripts:
-        script["env"].append({"name": "SUGARFLOW_START", "value": packed})
-    for given, parameter in zip(spec["templates"][0].get("inputs", {}).get("parameters", ()), parameters, strict=True):
-        given.update({"default": parameter["value"]} if "value" in parameter else {})
-    return True
-
-
-def _check_shape(templates: Templates, entry: Dag) -> None:
-    if templates.depths[entry] >= _MAX_DEPTH:
+def _check_shape(templates: list[dict[str, Any]], depth: int) -> None:
+    if depth >= _MAX_DEPTH:
         raise DoesNotFit(
-            f"Its blocks and loops can nest {templates.depths[entry]} deep, and Argo stops at {_MAX_DEPTH}. "
+            f"Its blocks and loops can nest {depth} deep, and Argo stops at {_MAX_DEPTH}. "
             "Lower the limit of a loop, or put the inner loop in a sub-workflow with fuse=True."
         )
-    if any(len(template["dag"]["tasks"]) > MAX_TASKS for template in templates.finished() if "dag" in template):
+    if any(len(template["dag"]["tasks"]) > MAX_TASKS for template in templates if "dag" in template):
         raise DoesNotFit("Too many of its steps each read hundreds of others. Gather their results with .map().")

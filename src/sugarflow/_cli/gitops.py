@@ -85,8 +85,6 @@ def _rendered(workflow: Workflow, kind: str | None, *, fixed_name: bool) -> Rend
 
 
 def _mention_needs(workflow: Workflow, result: Rendered) -> None:
-    for note in result.notes:
-        say(note)
     if names := sorted({name.rpartition("/")[2] for files in result.uploads.values() for name in files}):
         what = ", ".join(
             "large code or values" if name in ("value.json", "items.jsonl") else name for name in names[:4]
@@ -115,7 +113,5 @@ def deploy(targets: tuple[str, ...], kind: str, cluster: Cluster | None) -> None
         with transfers_shown():
             upload(api, blobs, {key: files for result in results for key, files in result.uploads.items()}, {}, {}, {})
     for result in results:
-        for note in result.notes:
-            say(note)
         for manifest in result.manifests:
             print(f"{manifest['kind']} {manifest['metadata']['name']} {apply(api, manifest)}")

@@ -36,17 +36,14 @@ def objects_of(checked: Checked, blobs: Blobs, kind: str) -> Rendered:
         "name": plan["name"],
         **{key: part for key, part in manifest_of(plan, {})["metadata"].items() if key != "generateName"},
     }
-    spec = (
-        result.spec if kind == "Workflow" else {"workflowMetadata": {"labels": dict(metadata["labels"])}, **result.spec}
-    )
+    passed_on = {"workflowMetadata": {"labels": dict(metadata["labels"])}}
+    spec = result.spec if kind == "Workflow" else merged(passed_on, result.spec)
 
     def made(kind: str, spec: Manifest, **more: Any) -> Manifest:
         return {"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": {**metadata, **more}, "spec": spec}
 
     if not template:
-        return Rendered(
-            [made(kind, _schedule(plan, spec) if kind == "CronWorkflow" else spec)], result.uploads.files, []
-        )
+        return Rendered([made(kind, _schedule(plan, spec) if kind == "CronWorkflow" else spec)], result.uploads.files)
     shapes = {name: plan["shapes"][variable] for name, variable in plan["inputs"].items()}
     objects = [
         made(
@@ -62,15 +59,7 @@ def objects_of(checked: Checked, blobs: Blobs, kind: str) -> Rendered:
         objects.append(made("CronWorkflow", _schedule(plan, dict(reference))))
     if "webhook" in settings:
         objects.append(made("WorkflowEventBinding", _webhook(plan, spec, reference)))
-    too_many = (
-        f"{plan['name']} has too many distinct ops for each to hold the runtime, "
-        "so other workflows cannot call it by templateRef. If they must, fuse parts of it."
-    )
-    return Rendered(
-        objects,
-        result.uploads.files,
-        [too_many + " Split it, or start it with `argo submit --from`."] * ("podSpecPatch" in spec),
-    )
+    return Rendered(objects, result.uploads.files)
 
 
 def _schedule(plan: Plan, spec: Manifest) -> Manifest:
