@@ -49,7 +49,7 @@ spec:
       - {name: SUGARFLOW_POD_STEP, value: '{{inputs.parameters.sf-step}}'}
       - {name: SUGARFLOW_POD_INDEX, value: ''}
       - {name: SUGARFLOW_POD_IN_name, value: '{{inputs.parameters.name}}'}
-      command: [python3, '-u', '-c', import os; exec(os.environ.pop('SUGARFLOW_START'))]
+      command: [python3, '-u', '-c', 'from os import environ as e; exec(e.pop(''SUGARFLOW_LENT'', '''') or e.pop(''SUGARFLOW_START''))']
     inputs:
       parameters:
       - {name: sf-step}
@@ -415,6 +415,12 @@ spec:
                       target.write(chunk)
 
 
+          def digest_of_file(path: str) -> str:
+              with open(os.devnull, "wb") as nowhere:
+                  copy_file(path, hashing := _Hashing(nowhere))
+              return hashing.hash.hexdigest()[:32]
+
+
           class Blobs:
               """Writes to the folder `root`. Reads from there, and from the folders that `add_tree` found."""
 
@@ -440,13 +446,9 @@ spec:
               def whole(self, key: str, what: str = "a large value") -> str:
                   """The path of content that still has its digest. So no stored value can hold itself, either."""
                   path = self.path(key, what)
-                  if key not in self._whole:
-                      with open(os.devnull, "wb") as nowhere:
-                          hashing = _Hashing(nowhere)
-                          copy_file(path, hashing)
-                      if hashing.hash.hexdigest()[:32] != key:
-                          raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
-                      self._whole.add(key)
+                  if key not in self._whole and digest_of_file(path) != key:
+                      raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
+                  self._whole.add(key)
                   return path
 
               def put(self, name: str, write: Callable[[Any], object]) -> str:
@@ -1545,6 +1547,7 @@ spec:
               texts: dict[str, str]  # On a cluster: the outputs, as parameters.
               error: Error
               final: bool  # The failure was neither retried nor caught.
+              caught: bool
               items: int  # How many a map has. Such a record is about no step.
               share: int  # How many items a pod stands for, in a summary.
               log: tuple[str, int, int]

@@ -71,7 +71,7 @@ def test_a_failed_run_is_looked_at_mended_and_resumed(start):
     ] == ["Failed"]
     shown = sugarflow("status", name, code=1).stdout.splitlines()
     assert shown[0] == f"{name}: Failed"
-    assert shown[1].startswith("Failed     part/*  1/2 done, 1 failed")
+    assert shown[1].startswith("Failed     part/*  1 of 2 succeeded, 1 failed")
     steps = json.loads(sugarflow("status", name, "--json", code=1).stdout)["steps"]
     assert {step["path"]: step["status"] for step in steps} == {
         "part/0": "Succeeded",
@@ -81,10 +81,13 @@ def test_a_failed_run_is_looked_at_mended_and_resumed(start):
     assert sugarflow("logs", name, "part/0").stdout == "part 5\n"
     assert "Did you mean 'part/0'?" in sugarflow("logs", name, "prat/0", code=2).stderr
     assert Path(json.loads(sugarflow("outputs", name, "part/0", "--json").stdout)["result"]).read_text() == "2"
+    assert "'part/1' has no outputs" in sugarflow("outputs", name, "part", code=2).stderr
 
     resumed = sugarflow("resume", name, "-p", "numbers=[5, 1]", "--wait", "--json")
     assert Path(json.loads(resumed.stdout)["all"]).read_text() == "2 10"
     assert "1 reused" in resumed.stderr
+    parts = json.loads(sugarflow("outputs", name_in(resumed.stderr), "part", "--json").stdout)["result"]
+    assert [Path(part).read_text() for part in parts] == ["2", "10"]
     assert (
         sugarflow("outputs", name_in(resumed.stderr), "-o", "saved").stdout
         == f"all: {Path('saved/all/all.txt')}\ncount: 2\n"
@@ -123,7 +126,7 @@ def test_a_terminal_gets_a_live_tree():
     while b"join" not in screen:
         screen += os.read(ours, 1 << 16)
     assert runner.wait() == 0
-    assert all(text in screen.decode(errors="replace") for text in ("└──", "━", "6/6 done", "[part/0] part 1"))
+    assert all(text in screen.decode(errors="replace") for text in ("└──", "━", "6 of 6 succeeded", "[part/0] part 1"))
 
 
 def test_a_local_run_resumes_after_kill_9_at_any_moment():

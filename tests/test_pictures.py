@@ -271,8 +271,8 @@ def test_a_run_shows_status_time_and_attempts(unfused):
     drawn = Chart(sugarflow("graph", unfused.fail(wf).run.name).stdout)
     assert ": Failed" in drawn.text
     assert {name: re.sub(r"[\d.]+m?s\b|\d+m\d+s", "TIME", it) for name, it in drawn.details.items() if it} == {
-        "flaky": "succeeded, TIME, 2 attempts",
-        "map / invert": "may fail; 2 of 3 succeeded, 1 failed; TIME; ValueError: zero",
+        "flaky": "succeeded, TIME, 1 retry",
+        "map / invert": "may fail; 2 of 3 succeeded, 1 caught; TIME; ValueError: zero",
         "when flaky > 100 / map / halve": "skipped",
         "broken": "failed, TIME; ValueError: zero",
         "keep": "skipped",

@@ -178,13 +178,11 @@ class Run(Generic[R_co]):
         """Each step so far by its path, such as "refine/3/train/0"."""
         latest: dict[str, Record] = {}
         started: dict[str, float] = {}
-        ended = self.status in ("Succeeded", "Failed")
-        for record in (record for record in self._backend.records() if "items" not in record):
+        for record in (record for record in self._records() if "items" not in record):
             latest[record["step"]] = record
-            started.update(
-                {record["step"]: record["started"]} if "started" in record and record["step"] not in started else {}
-            )
-        return {path: self._step(record, started.get(path), ended) for path, record in latest.items()}
+            if "started" in record:
+                started.setdefault(record["step"], record["started"])
+        return {path: self._step(record, started.get(path)) for path, record in latest.items()}
 
     @overload
     def logs(self, step: str | None = None, *, follow: Literal[False] = False) -> str: ...
@@ -218,18 +216,22 @@ class Run(Generic[R_co]):
             raise SugarflowError(f"Name the step to approve. {suggest(step or '', waiting)}")
         return waiting[step or next(iter(waiting))]
 
-    def _step(self, record: Record, started: float | None, ended: bool) -> StepRun:
+    def _records(self, *, detail: bool = True) -> Iterator[Record]:
+        """A run that was killed leaves no last record of the steps that it was running, so those count as failed."""
+        unfinished = ("Pending", "Running") if self.status in ("Succeeded", "Failed") else ()
+        for record in self._backend.records(detail=detail):
+            yield {**record, "status": "Failed"} if record["status"] in unfinished else record
+
+    def _step(self, record: Record, started: float | None) -> StepRun:
         from datetime import datetime, timezone
 
         times = [
             None if at is None else datetime.fromtimestamp(at, timezone.utc) for at in (started, record.get("finished"))
         ]
-        status = "Failed" if ended and record["status"] in ("Pending", "Running") else record["status"]
         outputs = _Outputs(lambda: self._backend.outputs(record), lambda _, data: self._decode(data, ANY))
         failure = _failure(record) if "error" in record else None
-        return StepRun(
-            record["step"], status, record.get("attempt", 0), times[0], times[1], failure, outputs, record.get("reused")
-        )
+        attempts, reused = record.get("attempt", 0), record.get("reused")
+        return StepRun(record["step"], record["status"], attempts, times[0], times[1], failure, outputs, reused)
 
     def _decode(self, data: Data, shape: Shape) -> Any:
         def without_class(data: Data) -> Any:

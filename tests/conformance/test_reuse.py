@@ -182,6 +182,16 @@ def test_a_cached_result_whose_file_is_damaged_is_not_served(unfused, damage):
     assert again.result.read_text().startswith("1 ")
 
 
+def test_a_local_resume_makes_a_damaged_file_again():
+    with Workflow("mended") as wf:
+        wf.output("result", read([mark(1)]))
+    first = wf.run()
+    next(Path(".sugarflow/blobs").glob("*/mark.txt")).write_text("half")
+    again = wf.run(resume=first.name)
+    assert ran(again) == {"mark", "read"}
+    assert again.result[0].startswith("1 ")
+
+
 @op(checkpoint=True, retry=1)
 def long_job(x: int, attempts_needed: int = 2) -> str:
     folder = context().checkpoint

@@ -109,13 +109,13 @@ def follow(run: Run[Any]) -> None:
         """A large run is read less often, so that reading it never takes most of the time."""
         nonlocal due
         if (start := time.monotonic()) > due:
-            progress.replace(backend.records(detail=False))
+            progress.replace(run._records(detail=False))
             due = time.monotonic() + 10 * (time.monotonic() - start)
 
     with Progress(run.name) as progress:
         backend.warn = progress.say
         backend.wait(None, refresh)
-        progress.replace(backend.records(detail=False))
+        progress.replace(run._records(detail=False))
 
 
 def say(text: str) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._download import copied
 from .._errors import ClusterError, SugarflowError, suggest
-from .._pictures.tallies import duration
-from .._run import RunFailed, is_within
+from .._pictures.tallies import Tallies, duration
+from .._run import Run, RunFailed, is_within
 from .._runs import attach, cluster_runs, local_runs
 from .common import cluster_options, follow, json_option, say
 from .printing import print_json, print_outputs, print_table
@@ -60,16 +61,15 @@ def list_runs(local: bool, limit: int, as_json: bool, cluster: Cluster | None) -
 @cluster_options
 def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> None:
     """Show a run's steps. Exits with 1 if the run has failed."""
-    from .progress import Rows, plain_line
+    from .progress import plain_line, tree
 
     run = attach(name, cluster=cluster)
     if watch:
         follow(run)
     state = run.status
 
-    def rows() -> Rows:
-        found = Rows(run._backend.records(detail=False))
-        return found.ended() if state == "Failed" else found
+    def tallies() -> Tallies:
+        return Tallies(run._records(detail=False), ended=state in ("Succeeded", "Failed"))
 
     if as_json:
         steps = [{key: part for key, part in step._asdict().items() if key != "outputs"} for step in run.steps.values()]
@@ -79,10 +79,9 @@ def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> No
     elif sys.stdout.isatty():
         from rich.console import Console
 
-        Console().print(rows().tree(f"{run.name}: {state}"))
+        Console().print(tree(f"{run.name}: {state}", tallies()))
     else:
-        lines = rows().lines()
-        print("\n".join([f"{run.name}: {state}", *(plain_line(path, *line) for path, line in lines.items())]))
+        print("\n".join([f"{run.name}: {state}", *(plain_line(*call) for call in tallies().calls().items())]))
     for reason in run._backend.trouble():
         say(reason)
     if state == "Failed":
@@ -113,7 +112,7 @@ def logs(name: str, step: str | None, keep_on: bool, as_json: bool, cluster: Clu
 @json_option
 @cluster_options
 def outputs(name: str, step: str | None, folder: str | None, as_json: bool, cluster: Cluster | None) -> None:
-    """Print a run's outputs once it has ended, or those of one step. Files are fetched."""
+    """Print a run's outputs once it has ended, or those of a step or a mapped op. Files are fetched."""
     import os
 
     run = attach(name, cluster=cluster)
@@ -121,17 +120,30 @@ def outputs(name: str, step: str | None, folder: str | None, as_json: bool, clus
         if run.status in ("Pending", "Running"):
             follow(run)
         found = run.outputs
-    elif step not in (steps := run.steps):
-        raise SugarflowError(f"The run {name} has no step {step!r}. {suggest(step, steps)}")
-    elif steps[step].status != "Succeeded":
-        raise SugarflowError(f"The step {step!r} has no outputs, since it is {steps[step].status}.")
     else:
-        found = steps[step].outputs
+        found = _outputs_of(run, step)
     if folder:
         for key in (key for key in found if key == ".." or os.path.basename(key) != key):
             raise SugarflowError(f"The output {key!r} would land outside {folder}. Read it without a folder.")
         found = {key: copied(value, os.path.join(folder, key)) for key, value in found.items()}
     print_outputs(found, as_json)
+
+
+def _outputs_of(run: Run[Any], path: str) -> Mapping[str, Any]:
+    """Those of a step, or for a mapped op a list of each."""
+    steps = run.steps
+    items = sorted((int(index), it) for it in steps if (index := it.removeprefix(path + "/")).isdigit())
+    found = [steps[path]] if path in steps else [steps[it] for _, it in items]
+    if not found:
+        raise SugarflowError(f"The run {run.name} has no step {path!r}. {suggest(path, steps)}")
+    for step in (step for step in found if step.status != "Succeeded"):
+        raise SugarflowError(f"The step {step.path!r} has no outputs, since it is {step.status}.")
+    if path in steps:
+        return steps[path].outputs
+    sizes = [record["items"] for record in run._records(detail=False) if "items" in record and record["step"] == path]
+    if sizes and sizes[0] > len(found):
+        raise SugarflowError(f"Only {len(found)} of the {sizes[0]} items of {path!r} have run. Name one: {path}/0")
+    return {field: [step.outputs[field] for step in found] for field in found[0].outputs}
 
 
 @click.command()

@@ -156,6 +156,7 @@ def resume(
 
     TARGET is by default the file that it was started from. Its inputs stay, but for those given here.
     """
+    from .._local.store import StoredRun
     from .._runs import attach
 
     earlier = attach(name, cluster=cluster)._backend
@@ -166,10 +167,10 @@ def resume(
     with redirect_stdout(sys.stderr):
         workflow = one_workflow(target)
         inputs = _inputs(workflow, pairs, inputs_file, resumed=True)
-    if hasattr(earlier, "api"):
-        _run_there(lambda: workflow.submit(inputs, cluster=cluster, fuse=fuse, resume=name, **reuse), wait, as_json)
-    else:
+    if isinstance(earlier, StoredRun):
         _run_here(workflow, inputs, redirect, as_json, resume=name, **reuse)
+    else:
+        _run_there(lambda: workflow.submit(inputs, cluster=cluster, fuse=fuse, resume=name, **reuse), wait, as_json)
 
 
 @click.command()

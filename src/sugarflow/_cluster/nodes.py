@@ -10,7 +10,7 @@ from typing import Any
 
 from .._argo.compile import COUNT
 from .._runtime.plan import UNSEEN, path_of, share
-from .._runtime.protocol import FAILURE, INDEX, OVER, RECORD, STEP
+from .._runtime.protocol import CAUGHT, FAILURE, INDEX, OVER, RECORD, STEP
 from .._runtime.records import Record, crash, stopped
 from .._runtime.wire import index_of
 
@@ -41,7 +41,9 @@ class Nodes:
     def pods(self) -> list[Node]:
         """With approvals and existing templates, in the order that they started in."""
         kinds = [node for node in self.nodes.values() if node["type"] in ("Pod", "Suspend") or self._is_existing(node)]
-        pods = [node for node in kinds if STEP in parameters(node, "inputs")]
+        # A template that the run calls may be sugarflow's too, but its steps are not the run's.
+        own = [node for node in kinds if node.get("templateScope", "local").startswith("local")]
+        pods = [node for node in own if STEP in parameters(node, "inputs")]
         return sorted(pods, key=lambda node: (node.get("startedAt") or "~", node["name"]))
 
     def _is_existing(self, node: Node) -> bool:
@@ -97,7 +99,9 @@ class Nodes:
             record["texts"] = self._texts(node)
         record["step"] = record["step"] or self.workflow["metadata"]["name"]
         record["status"] = "Failed" if phase == "Error" else phase
-        record["final"] = record["status"] == "Failed" and self._counts(node)
+        last = record["status"] == "Failed" and not self._is_retried(node)
+        record["caught"] = last and bool(given.get(CAUGHT)) and not self._was_stopped(node)
+        record["final"] = last and not record["caught"]
         return record, inner
 
     def _served(self, node: Node) -> bool:
@@ -121,15 +125,12 @@ class Nodes:
         match = re.search(r"\((\d+)\)$", node["name"]) if node["id"] in self.retried else None
         return int(match[1]) + 1 if match else 1
 
-    def _counts(self, node: Node) -> bool:
-        """Whether a failed pod was neither retried nor caught."""
+    def _is_retried(self, node: Node) -> bool:
         retry = self.retried.get(node["id"])
-        if retry and (
+        return retry is not None and (
             retry.get("phase") not in ("Failed", "Error")
             or f"{retry['name']}({self._attempt(node)})" in self._names(retry)
-        ):
-            return False
-        return not parameters(node, "inputs").get("sf-caught") or self._was_stopped(node)
+        )
 
     def _names(self, node: Node) -> list[str]:
         return [self.nodes[child]["name"] for child in node.get("children", ()) if child in self.nodes]
@@ -160,6 +161,7 @@ class Nodes:
         template = self.templates.get(task["template"], {})
         if (
             "withSequence" in task
+            or not task.get("arguments")
             or task["name"] in ("next", "limit")
             or self.is_helper({"templateName": task["template"]})
         ):

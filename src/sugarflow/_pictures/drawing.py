@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._runtime.blobs import Blobs
-from .outline import CAUGHT, TOP, Outline, Part, outline_of
+from .formulas import shortened
+from .outline import TOP, Outline, Part, outline_of
 from .picture import Arrow, Box, Picture
 from .tallies import Tallies, Tally
 from .tidying import tidy
@@ -32,23 +33,31 @@ def draw_workflow(workflow: Any) -> Picture:
 def draw_run(run: Run[Any]) -> Picture:
     status = run.status
     ended = status in ("Succeeded", "Failed")
-    tallies = Tallies(run._backend.records(), ended=ended)
-    stored = run._backend.outline()
-    outline = _with_other_steps(stored, tallies) if stored else _from_times(run.name, tallies)
+    tallies = Tallies(run._records(), ended=ended)
+    calls, stored = tallies.calls(), run._backend.outline()
+    outline = _with_other_steps(stored, calls) if stored else _from_times(run.name, calls)
     boxes = _boxes(outline)
     for part, box in zip(outline["parts"], boxes, strict=True):
-        tally = tallies.calls.get(part["path"])
+        tally = calls.get(part["path"])
         if part["kind"] == "step" and tally:
-            box.look = "Caught" if tally.status == "Failed" and part["note"] == CAUGHT else tally.status
-            box.lines += tally.lines(repeated="*" in part["path"])
+            box.look = tally.status
+            box.lines += _lines(tally, repeated="*" in part["path"])
         elif part["kind"] == "step":
-            reason = _why_no_record(part, outline, tallies) or ("not run" if ended else "waiting")
+            reason = _why_no_record(part, outline, calls, tallies.items) or ("not run" if ended else "waiting")
             box.look = "Pending" if reason in ("waiting", "no record yet") else "Skipped"
             box.lines.append(reason)
         elif tally and tally.status != "Skipped":  # A loop at its limit, or a pod that stands for all its steps.
             box.look = "Failed" if tally.counts["Failed"] else box.look
-            box.lines += tally.lines(repeated=False)
+            box.lines += _lines(tally, repeated=False)
     return _picture(f"{run.name}: {status}" + ("" if stored else " (order taken from times)"), outline, boxes)
+
+
+def _lines(tally: Tally, *, repeated: bool) -> list[str]:
+    if repeated and tally.status != "Skipped":
+        lines = [tally.items(), ", ".join(tally.effort())]
+    else:
+        lines = [", ".join([tally.status.lower(), *tally.effort()])]
+    return list(filter(None, [*lines, shortened(tally.fault, 48)]))
 
 
 def _boxes(outline: Outline) -> list[Box]:
@@ -65,31 +74,31 @@ def _picture(title: str, outline: Outline, boxes: list[Box]) -> Picture:
     return tidy(picture)
 
 
-def _why_no_record(part: Part, outline: Outline, tallies: Tallies) -> str:
+def _why_no_record(part: Part, outline: Outline, calls: dict[str, Tally], items: dict[str, int]) -> str:
     """What the groups around a step say of it."""
     while part["within"] != TOP:
         part = outline["parts"][part["within"]]
-        if tally := tallies.calls.get(part["path"]):
+        if tally := calls.get(part["path"]):
             return {"Skipped": "skipped", "Failed": ""}.get(tally.status, "no record yet")
-        if tallies.items.get(part["path"]) == 0:
+        if items.get(part["path"]) == 0:
             return "no items"
     return ""
 
 
-def _with_other_steps(outline: Outline, tallies: Tallies) -> Outline:
+def _with_other_steps(outline: Outline, calls: dict[str, Tally]) -> Outline:
     """Failures can have a path that is no call's, such as that of a loop's `until`."""
     known = {part["path"]: number for number, part in enumerate(outline["parts"]) if part["path"]}
     others = []
-    for path, tally in tallies.calls.items():
+    for path, tally in calls.items():
         if path not in known and tally.counts["Failed"]:
             group, _, name = path.removesuffix("/*").rpartition("/")
             others.append(_step(name, path, known.get(group.removesuffix("/*"), TOP)))
     return {**outline, "parts": [*outline["parts"], *others]}
 
 
-def _from_times(name: str, tallies: Tallies) -> Outline:
+def _from_times(name: str, tallies: dict[str, Tally]) -> Outline:
     """For a run that has no outline: a step follows the last ones that had finished when it started."""
-    calls = sorted(tallies.calls.items(), key=lambda call: (call[1].started, call[1].finished))
+    calls = sorted(tallies.items(), key=lambda call: (call[1].started, call[1].finished))
     outline: Outline = {"name": name, "parts": [_step(path, path, TOP) for path, _ in calls], "edges": []}
     for number, (_, tally) in enumerate(calls):
         before = {at: other for at, (_, other) in enumerate(calls[:number]) if _precedes(other, tally)}

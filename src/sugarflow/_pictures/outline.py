@@ -14,7 +14,6 @@ from .formulas import formula, shortened
 Kind = Literal["input", "output", "step", "branch", "map", "loop", "cleanup", "workflow"]
 Link = Literal["data", "order", "turn"]
 TOP = -1
-CAUGHT = "may fail"
 _INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
 
 
@@ -84,7 +83,7 @@ class _Outliner:
 
     def _call(self, node: Call, within: int, parent: str, owner: str, note: str = "") -> int:
         name = node["name"] or owner
-        part = self._add("step", within, name, CAUGHT if node["catch"] else note, address_of(node, parent))
+        part = self._add("step", within, name, "may fail" if node["catch"] else note, address_of(node, parent))
         self._feed(node["args"].values(), part)
         has_fields = self.plan["ops"][node["op"]]["fields"]
         for field, variable in chain(node["outputs"].items(), zip(("ok", "failure"), node["catch"], strict=False)):

@@ -8,20 +8,37 @@ from collections.abc import Iterable
 from math import inf
 
 from .._runtime.records import Record
-from .formulas import shortened
 from .outline import pattern_of
 
-_BY_URGENCY = ("Running", "Pending", "Failed", "Succeeded", "Skipped")
+_BY_URGENCY = ("Running", "Pending", "Failed", "Caught", "Succeeded", "Skipped")
 
 
 class Tally:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.started, self.finished = inf, 0.0
-        self.retries = 0
+        self.retries = self.reused = 0
         self.expected = 0  # How many items there are, where that is known.
-        self.fault = ""
         self.ended = False  # Whether the run has.
+        self._open: dict[str, tuple[str, int, int]] = {}  # Status, share and attempt of the steps that may change.
+        self._faults: dict[str, str] = {}
+
+    def add(self, record: Record) -> None:
+        step, status = record["step"], "Caught" if record.get("caught") else record["status"]
+        share, attempt = record.get("share", 1), record.get("attempt") or 1
+        before, counted, earlier = self._open.pop(step, (status, 0, 1))
+        self.counts[before] -= counted
+        self.counts[status] += share
+        if status not in ("Succeeded", "Skipped"):
+            self._open[step] = status, share, attempt
+        self.retries += max(attempt - earlier, 0)
+        self.reused += "reused" in record
+        self.started = min(self.started, record.get("started", inf))
+        self.finished = max(self.finished, record.get("finished", 0))
+        if "error" in record:
+            self._faults[step] = f"{record['error']['type']}: {record['error']['message']}"
+        else:
+            self._faults.pop(step, None)
 
     @property
     def status(self) -> str:
@@ -29,48 +46,46 @@ class Tally:
             return "Running"
         return next(status for status in _BY_URGENCY if self.counts[status])
 
-    def lines(self, *, repeated: bool) -> list[str]:
-        status = self.status
-        if repeated and set(self.counts) != {"Skipped"}:
-            others = [f"{self.counts[it]} {it.lower()}" for it in _BY_URGENCY if self.counts[it] and it != "Succeeded"]
-            total = max(self.expected, self.counts.total())
-            summary = ", ".join([f"{self.counts['Succeeded']} of {total} succeeded", *others])
-            tries = f"{self.retries} {'retry' if self.retries == 1 else 'retries'}"
-        else:
-            summary, tries = status.lower(), f"{self.retries + 1} attempts"
-        end = time.time() if status == "Running" else self.finished
-        details = [duration(end - self.started)] if end >= self.started else []
-        details += [tries] if self.retries else []
-        lines = [summary, ", ".join(details)] if repeated else [", ".join([summary, *details])]
-        return [line for line in (*lines, self.fault) if line]
+    @property
+    def fault(self) -> str:
+        return next(iter(self._faults.values()), "").partition("\n")[0].removesuffix(": ")
+
+    def items(self) -> str:
+        """Such as "7 of 10 succeeded, 1 failed"."""
+        others = [f"{self.counts[it]} {it.lower()}" for it in _BY_URGENCY if self.counts[it] and it != "Succeeded"]
+        total = max(self.expected, self.counts.total())
+        return ", ".join([f"{self.counts['Succeeded']} of {total} succeeded", *others])
+
+    def effort(self) -> list[str]:
+        """Its time and retries."""
+        end = time.time() if self.status == "Running" else self.finished
+        took = [duration(end - self.started)] if end >= self.started else []
+        return took + [f"{self.retries} {'retry' if self.retries == 1 else 'retries'}"] * bool(self.retries)
 
 
 class Tallies:
     """`calls` and `items` are by path, with "*" for each index."""
 
-    def __init__(self, records: Iterable[Record], *, ended: bool) -> None:
-        self.calls: dict[str, Tally] = defaultdict(Tally)
-        self.items: Counter[str] = Counter()
-        latest: dict[str, tuple[str, int, int, str]] = {}
-        sizes: dict[str, int] = {}  # Each pod of a map may report its size.
+    def __init__(self, records: Iterable[Record] = (), *, ended: bool = False) -> None:
+        self._calls: dict[str, Tally] = defaultdict(Tally)
+        self._sizes: dict[str, int] = {}  # Each pod of a map may report its size.
+        self.items: dict[str, int] = {}
+        self.ended = ended
         for record in records:
-            if "items" in record:
-                sizes[record["step"]] = record["items"]
-                continue
-            tally = self.calls[pattern_of(record["step"])]
-            tally.started = min(tally.started, record.get("started", inf))
-            tally.finished = max(tally.finished, record.get("finished", 0))
-            fault = f"{record['error']['type']}: {record['error']['message']}" if "error" in record else ""
-            latest[record["step"]] = record["status"], record.get("share", 1), record.get("attempt", 1), fault
-        for path, size in sizes.items():
-            self.items[pattern_of(path)] += size
-        for path, (status, share, attempt, fault) in latest.items():
-            tally = self.calls[pattern_of(path)]
-            tally.counts["Failed" if ended and status in ("Pending", "Running") else status] += share
-            tally.retries += max(attempt - 1, 0)
-            tally.fault = tally.fault or shortened(fault.partition("\n")[0].removesuffix(": "), 48)
-        for pattern, tally in self.calls.items():
-            tally.expected, tally.ended = self.items.get(pattern.rpartition("/*")[0], 0), ended
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        pattern = pattern_of(record["step"])
+        if "items" in record:
+            self.items[pattern] = self.items.get(pattern, 0) + record["items"] - self._sizes.get(record["step"], 0)
+            self._sizes[record["step"]] = record["items"]
+        else:
+            self._calls[pattern].add(record)
+
+    def calls(self) -> dict[str, Tally]:
+        for pattern, tally in self._calls.items():
+            tally.expected, tally.ended = self.items.get(pattern.rpartition("/*")[0], 0), self.ended
+        return dict(self._calls)
 
 
 def duration(seconds: float) -> str:

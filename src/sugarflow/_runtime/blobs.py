@@ -34,6 +34,12 @@ def copy_file(source: str, target: Any) -> None:
             target.write(chunk)
 
 
+def digest_of_file(path: str) -> str:
+    with open(os.devnull, "wb") as nowhere:
+        copy_file(path, hashing := _Hashing(nowhere))
+    return hashing.hash.hexdigest()[:32]
+
+
 class Blobs:
     """Writes to the folder `root`. Reads from there, and from the folders that `add_tree` found."""
 
@@ -59,13 +65,9 @@ class Blobs:
     def whole(self, key: str, what: str = "a large value") -> str:
         """The path of content that still has its digest. So no stored value can hold itself, either."""
         path = self.path(key, what)
-        if key not in self._whole:
-            with open(os.devnull, "wb") as nowhere:
-                hashing = _Hashing(nowhere)
-                copy_file(path, hashing)
-            if hashing.hash.hexdigest()[:32] != key:
-                raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
-            self._whole.add(key)
+        if key not in self._whole and digest_of_file(path) != key:
+            raise MissingData(f"{what} is damaged in the store (content {key}). Run its step again, with rerun=.")
+        self._whole.add(key)
         return path
 
     def put(self, name: str, write: Callable[[Any], object]) -> str:

@@ -87,7 +87,7 @@ class Caller:
                 again.append(row)
             elif node["catch"] and not self.workers.stopping.is_set():
                 row.frame.update(zip(node["catch"], (False, failure_of(record))))
-                self.fail(record, final=False)
+                self.fail({**record, "caught": True}, final=False)
                 passed.append(row.frame)
             else:
                 self.fail(record, final=True)

@@ -40,6 +40,7 @@ class Record(TypedDict, total=False):
     texts: dict[str, str]  # On a cluster: the outputs, as parameters.
     error: Error
     final: bool  # The failure was neither retried nor caught.
+    caught: bool
     items: int  # How many a map has. Such a record is about no step.
     share: int  # How many items a pod stands for, in a summary.
     log: tuple[str, int, int]

@@ -7,10 +7,9 @@ import os
 import threading
 import time
 from fnmatch import fnmatchcase
-from hashlib import sha256
 from typing import Iterable, Sequence
 
-from .blobs import Blobs, MissingData, copy_file
+from .blobs import Blobs, MissingData, copy_file, digest_of_file
 from .data import Data, dumps
 from .records import Record
 
@@ -92,7 +91,7 @@ class Cache:
             for number, digest in enumerate(entry["blobs"]):
                 where = os.path.join(folder, str(number))
                 path = os.path.join(where, min(os.listdir(where))) if self.copies else self.blobs.path(digest)
-                if _digest_of(path) != digest:
+                if digest_of_file(path) != digest:
                     return None
                 self.blobs.elsewhere.update({digest: where} if self.copies else {})
             return entry["outputs"]  # type: ignore[no-any-return]
@@ -111,14 +110,6 @@ class Cache:
         with open(draft, "w") as entry:
             entry.write(dumps({"made": time.time(), "blobs": digests, "outputs": outputs}))
         os.replace(draft, os.path.join(folder, "entry.json"))
-
-
-def _digest_of(path: str) -> str:
-    total = sha256()
-    with open(path, "rb") as file:
-        for chunk in iter(lambda: file.read(1 << 20), b""):
-            total.update(chunk)
-    return total.hexdigest()[:32]
 
 
 class Reuse:
@@ -146,7 +137,7 @@ class Reuse:
         )
 
     def _outputs(self, record: Record) -> dict[str, Data] | None:
-        """None if their files are gone."""
+        """None if their files are gone or damaged."""
         from .wire import value_of
 
         try:
@@ -154,7 +145,7 @@ class Reuse:
                 field: value_of(text, self.blobs) for field, text in record.get("texts", {}).items()
             }
             for digest in self.blobs.named_in(outputs):
-                self.blobs.path(digest)
+                self.blobs.whole(digest)
         except MissingData:
             return None
         return outputs
