@@ -592,9 +592,14 @@ spec:
 
           def _guard(text: str) -> str:
               text = re.sub(r"(?<=[{])(?=[{])|(?<= )(?=\n)", _BAR, text.replace(_BAR, _BAR * 2))
-              text = re.sub("[^\n -~\xa0-\u2027\u202a-\ud7ff]", lambda found: f"{_BAR}{ord(found[0]):x};", text)
+              text = re.sub("[^\n -~]", lambda found: _shown(found[0]), text)
               # The kubelet also garbles a letter outside ASCII that follows a dollar sign.
               return re.sub(r"[$](?=[($]|[^\0-~])", _BAR + "$ ", text)
+
+
+          def _shown(letter: str) -> str:
+              """Tested here, since a pattern with these ranges takes 3 ms to compile."""
+              return letter if "\xa0" <= letter <= "\u2027" or "\u202a" <= letter <= "\ud7ff" else f"{_BAR}{ord(letter):x};"
 
 
           def _unguard(text: str) -> str:
@@ -933,15 +938,25 @@ spec:
                   return _Encoder(_same, _same).convert(getattr(value, key) if kind == "attr" else value[key], ANY)
 
 
-          LEAVES = ("var", "lit", "local", "problem")  # The last two are gone once a graph is a plan.
+          LEAVES = ("var", "lit", "local", "problem", "text")  # A plan has only the first two.
+
+
+          def operands(expr: Expr) -> list[Expr]:
+              """The first part of an "each" names its items, and is no operand."""
+              return [] if expr[0] in LEAVES else expr[2 if expr[0] == "each" else 1 :]
+
+
+          def leaves(expr: Expr) -> list[Expr]:
+              """The free variables and literals of an expression, once for each place that they stand in."""
+              if expr[0] in LEAVES:
+                  return [expr]
+              bound = expr[1] if expr[0] == "each" else ()
+              return [leaf for part in operands(expr) for leaf in leaves(part) if leaf[0] != "var" or leaf[1] not in bound]
 
 
           def variables_in(expr: Expr) -> list[Any]:
               """The free variables of an expression, in order of use."""
-              if expr[0] in LEAVES:
-                  return [expr[1]] if expr[0] == "var" else []
-              bound, parts = (expr[1], expr[2:]) if expr[0] == "each" else ((), expr[1:])
-              return list({name: None for part in parts for name in variables_in(part) if name not in bound})
+              return list({leaf[1]: None for leaf in leaves(expr) if leaf[0] == "var"})
       - name: SUGARFLOW_RUNTIME_markers
         value: |
           """Signatures in dflow's spelling."""
@@ -2284,7 +2299,7 @@ spec:
           MARK = '{"@at":"'
           ALWAYS_INLINE = 80  # So that Argo can compare short values.
           MAX_INLINE = 100_000  # A pod's whole template must stay under 128 KiB.
-          _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\U0010ffff$]|(?<=[{])[{]")
+          _UNSAFE = "[\x7f-\x9f\u2028\u2029\ud800-\U0010ffff$]|(?<=[{])[{]"
           _dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
@@ -2293,7 +2308,7 @@ spec:
               text = _dumps(data)
               if text.isascii():
                   return text.replace("$", "\\u0024").replace("\x7f", "\\u007f").replace("{" * 2, "\\u007b" * 2)
-              return _UNSAFE.sub(lambda m: json.dumps(m[0])[1:-1] if m[0] > "~" else f"\\u{ord(m[0]):04x}", text)
+              return re.sub(_UNSAFE, lambda m: json.dumps(m[0])[1:-1] if m[0] > "~" else f"\\u{ord(m[0]):04x}", text)
 
 
           def from_text(text: str) -> Data:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_COMMAND_LINE = _PACKAGE + "_cli"
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 
 
@@ -58,12 +60,13 @@ def here() -> Place:
     """The user's line that led to this call."""
     frame = sys._getframe(1)
     while frame.f_back and is_ours(frame.f_code.co_filename):
-        if frame.f_globals.get("__name__", "").startswith("sugarflow._cli"):
+        if frame.f_code.co_filename.startswith(_COMMAND_LINE):
             return Place("command line", 0)
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 
 
+@lru_cache(maxsize=1024)
 def is_ours(file: str) -> bool:
     return file.startswith(_PACKAGE) or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 

@@ -1,36 +1,33 @@
-"""`Workflow` and `@workflow`: where building meets the back ends, each of which is imported when it is used."""
+"""`Workflow` and `@workflow`: where building meets the back ends. Each is imported when it is first used."""
 
 from __future__ import annotations
 
-import copy
+import gc
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, overload
 
 from ._errors import Place, here, suggest
-from ._graph import tracing
-from ._graph.builder import Building
-from ._graph.nodes import Graph, SubWorkflow
-from ._graph.refs import Ref, lift
-from ._graph.step import Step
-from ._ops.annotations import Uncarriable, shape_of
 from ._ops.building import GLOBAL_CONTEXT, Misuse, Template, Wirable
-from ._ops.definition import Definition, Signature
+from ._ops.definition import Definition
 from ._ops.modules import import_root
 from ._ops.op import redefinitions
-from ._ops.shapes import UNKNOWN
 from ._ops.static import Mappable
-from ._runtime.data import digest
 from ._runtime.markers import NO_DEFAULT
 from ._starting import Reusing, RunOptions, SubmitOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Self, TypeForm, Unpack
 
+    from ._graph.nodes import Graph, SubWorkflow
+    from ._graph.refs import Ref
+    from ._graph.step import Step
     from ._local.runner import Runner
     from ._ops.settings import Settings, WorkflowSettings
+    from ._ops.signatures import Signature
     from ._planning import Checked
     from ._run import Run
 
@@ -47,21 +44,16 @@ class Workflow(Wirable):
     _before_start: ClassVar[Callable[[Workflow], None] | None] = None
 
     def __init__(self, name: str | None = None, **settings: Unpack[WorkflowSettings]) -> None:
+        from ._graph.nodes import Graph
+
         self._place = here()
-        file = self._place.file
-        self.name = (
-            _derived_name(
-                import_root(file)[1].rpartition(".")[2]
-                if os.path.isfile(file) and "ipykernel" not in file
-                else "workflow"
-            )
-            if name is None
-            else name
-        )
+        self.name = _derived_name(_module_at(self._place.file)) if name is None else name
         self._template = Template(self).with_settings(settings)
         self._built = Graph()
 
     def __enter__(self) -> Self:
+        from ._graph.builder import Building
+
         GLOBAL_CONTEXT.push(Building(self, self._graph().root))
         return self
 
@@ -81,38 +73,22 @@ class Workflow(Wirable):
 
     def add(self, step: Step | list[Step]) -> None:
         """Add steps that were made outside the workflow's `with` block. Adding one again does nothing."""
+        from ._graph.declaring import add_step
+
         for one in step if isinstance(step, (list, tuple)) else [step]:
-            node = lift(one)._node
-            if node is None:
-                raise Misuse.here(f"add() takes a Step, not {one!r}.")
-            if node.scope is None:
-                self._scope().add(node)
-            elif node.scope.chain()[-1] is not self._graph().root:
-                self._graph().problems.append(
-                    here().problem(f"The step {node.label}() is in another workflow. Make a new Step for this one.")
-                )
+            add_step(self._graph(), self._scope(), one)
 
     def input(self, name: str, type: TypeForm[T], default: T = NO_DEFAULT) -> T:
         """Declare an input, and get the reference to it."""
-        graph, place = self._graph(), here()
-        try:
-            shape = shape_of(type)
-        except Uncarriable as error:
-            graph.problems.append(place.problem(f"The input {name!r} {error}."))
-            shape = UNKNOWN
-        self._check_name("input", name, name in graph.inputs)
-        if default is not NO_DEFAULT:
-            graph.defaults[name] = lift(default, shape, f"The default of the input {name!r}")
-            if graph.defaults[name]._expr[0] not in ("lit", "local", "problem"):
-                graph.problems.append(
-                    place.problem(f"The default of the input {name!r} is a reference. Give a plain value.")
-                )
-        return tracing.add_input(graph, name, shape, place)  # type: ignore[return-value]
+        from ._graph.declaring import declare_input
+
+        return declare_input(self._graph(), name, type, default)  # type: ignore[return-value]
 
     def output(self, name: str, value: object) -> None:
         """Give the run an output. It may be set once in each of several branches."""
-        self._check_name("output", name, False)
-        self._graph().outputs.append((name, lift(value, None, f"The output {name!r}"), self._scope(), here()))
+        from ._graph.declaring import declare_output
+
+        declare_output(self._graph(), self._scope(), name, value)
 
     def validate(self) -> None:
         """Raise WorkflowError with every problem. `to_yaml` and `submit` add those that need a cluster."""
@@ -120,9 +96,10 @@ class Workflow(Wirable):
 
     def to_yaml(self) -> str:
         """The Argo Workflow manifest. The same workflow always gives the same text."""
-        from ._render import rendered
+        with _without_collecting():
+            from ._render import rendered
 
-        return rendered(self._checked(cluster=True)).yaml()
+            return rendered(self._checked(cluster=True)).yaml()
 
     def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[Any]:
         """Run on this machine, and return when it has ended. Raises RunFailed if it fails."""
@@ -179,38 +156,34 @@ class Workflow(Wirable):
         return GLOBAL_CONTEXT.required("`>>`").bare(self._template)
 
     def _variant(self, template: Template) -> Self:
-        variant = copy.copy(self)
-        variant._template = template
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self), _template=template)
         return variant
 
     def _graph(self) -> Graph:
         return self._built
 
     def _signature(self) -> Signature:
-        return tracing.signature_of_graph(self._built)
+        from ._graph.tracing import signature_of_graph
+
+        return signature_of_graph(self._built)
 
     def _nest(self, node: SubWorkflow) -> Ref:
+        from ._graph.tracing import nest_graph
+
         if self._built.root in node.inner.chain():
             raise Misuse.here(f"The workflow {self.name!r} cannot be a step of itself. Use loop() to repeat steps.")
-        return tracing.nest_graph(self._built, node)
+        return nest_graph(self._built, node)
 
     def _scope(self) -> Any:
         builder = GLOBAL_CONTEXT.builder
         return builder.scope if builder and builder.workflow is self else self._graph().root
 
-    def _check_name(self, kind: str, name: str, taken: bool) -> None:
-        if taken or not (isinstance(name, str) and re.fullmatch(r"[^\W\d][-\w]{0,62}", name)):
-            fault = (
-                "is declared twice. Keep the first reference"
-                if taken
-                else "is not a name. Use up to 63 letters, digits, `-` and `_`"
-            )
-            self._graph().problems.append(here().problem(f"The {kind} {name!r} {fault}."))
-
     def _checked(self, **how: Any) -> Checked:
-        from ._planning import Checked
+        with _without_collecting():
+            from ._planning import Checked
 
-        return Checked(self.name, self._graph(), self._template, self._place, **how)
+            return Checked(self.name, self._graph(), self._template, self._place, **how)
 
     def _starting(self, options: Mapping[str, Any], known: Any) -> Reusing:
         for name in options.keys() - known.__annotations__:
@@ -249,8 +222,10 @@ class WorkflowFunction(Mappable[P, R_co], Workflow):
         self._traced: dict[int, Graph] = {}
 
     def _graph(self) -> Graph:
+        from ._graph.tracing import traced
+
         # In a notebook, an op that is defined again must take the place of the old one.
-        graph = self._traced.get(redefinitions[0]) or tracing.traced(self, self._definition)
+        graph = self._traced.get(redefinitions[0]) or traced(self, self._definition)
         self._traced.clear()
         self._traced[redefinitions[0]] = graph
         return graph
@@ -259,7 +234,9 @@ class WorkflowFunction(Mappable[P, R_co], Workflow):
         return self._definition.signature
 
     def _nest(self, node: SubWorkflow) -> Ref:
-        return tracing.nest_function(self, self._definition, node)
+        from ._graph.tracing import nest_function
+
+        return nest_function(self, self._definition, node)
 
     if TYPE_CHECKING:
 
@@ -284,9 +261,27 @@ def workflow(fn: Any = None, /, *, name: str | None = None, **settings: Any) -> 
     return WorkflowFunction(fn, name, settings, place) if fn else lambda fn: WorkflowFunction(fn, name, settings, place)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Checking and rendering make many objects and no garbage cycles. Looking for those takes a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _module_at(file: str) -> str:
+    return import_root(file)[1].rpartition(".")[2] if os.path.isfile(file) and "ipykernel" not in file else "workflow"
+
+
 def _derived_name(text: str) -> str:
     """A valid name. Where letters are lost, a digest keeps it distinct."""
     name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    return (
-        name if 0 < len(name) <= 52 and text.isascii() else f"{name[:45].strip('-') or 'workflow'}-{digest(text)[:6]}"
-    )
+    if 0 < len(name) <= 52 and text.isascii():
+        return name
+    from ._runtime.data import digest
+
+    return f"{name[:45].strip('-') or 'workflow'}-{digest(text)[:6]}"

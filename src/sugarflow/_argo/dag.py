@@ -7,11 +7,12 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._runtime.data import Shape
+from .._runtime.expressions import LEAVES, operands
 from .._runtime.plan import Expr
 from .._runtime.protocol import INDEX, STEP
 from .._runtime.wire import to_text
 from .names import numbered, readable_name, tag
-from .translate import Translation
+from .translate import Translation, quoted
 
 WHEN = "sf-when"
 _RESERVED = {
@@ -126,12 +127,21 @@ class Dag:
 
     def spelled(self, expr: Expr) -> str:
         """The JSON of an expression, with tags for its variables."""
-        if expr[0] == "var" and expr[1] not in self.shapes:  # An item, which the pod itself sets.
-            return to_text(expr)
-        if expr[0] in ("var", "lit", "text"):
-            return f'["lit",{self.value(expr).tag}]'
-        start = 2 if expr[0] == "each" else 1
-        return f"[{','.join([*map(to_text, expr[:start]), *map(self.spelled, expr[start:])])}]"
+        return "".join(piece.tag if isinstance(piece, Source) else piece for piece in self._pieces(expr))
+
+    def spelled_in_code(self, expr: Expr) -> str:
+        """Code that gives that JSON."""
+        pieces = (piece.code if isinstance(piece, Source) else quoted(piece) for piece in self._pieces(expr))
+        return f"join([{', '.join(pieces)}], '')"
+
+    def _pieces(self, expr: Expr) -> list[Source | str]:
+        if expr[0] == "var" and expr[1] not in self.shapes:  # An item, which the reader itself sets.
+            return [to_text(expr)]
+        if expr[0] in LEAVES:
+            return ['["lit",', self.value(expr), "]"]
+        inner = operands(expr)
+        start = to_text(expr[: len(expr) - len(inner)])[:-1]
+        return [start, *(piece for part in inner for piece in (",", *self._pieces(part))), "]"]
 
     def place(self, address: str, index: str = "") -> dict[str, str]:
         """The arguments that tell a template where it is."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._runtime.expressions import leaves
 from .._runtime.plan import Expr, Plan, walk
 from .pod_settings import runtime_settings
-from .steps import leaves
 
 _EXPRESSIONS = ("args", "sources", "first", "next")
 

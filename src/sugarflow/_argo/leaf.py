@@ -38,6 +38,7 @@ from .uploads import Uploads
 
 _EMBEDDED = 40 << 10  # Of a template's 128 KiB, which also holds the values of its inputs.
 _DEFAULT_BUDGET = 512
+_in_any_order = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 Field = dict[str, Any]
 
 
@@ -217,7 +218,7 @@ class Leaves:
         settings["argo"] = settings.get("argo", {}).get("template")
         late = [late_parameter(name, len(exprs)) for name, exprs in pod.late.items()]
         group = [pod.nodes, list(pod.inputs), list(pod.outputs)] if pod.nodes is not None else list(pod.outputs)
-        key = json.dumps([pod.op, group, settings, late, pod.handing], sort_keys=True)
+        key = _in_any_order([pod.op, group, settings, late, pod.handing])
         if key not in self.leaves:
             self.leaves[key] = Leaf(self, pod)
         self.leaves[key].use(pod, arguments)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .steps import Fan, Nest, Pod, Repeat, Step, leaves, walk
+from .._runtime.expressions import leaves
+from .steps import Fan, Nest, Pod, Repeat, Step, walk
 
 MAX_TASKS = 200
 _PER_PART = 190  # A loop's DAG adds a task of its own.

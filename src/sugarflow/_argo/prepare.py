@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from .._lengths import known_length
 from .._runtime import plan as nodes
 from .._runtime.data import Shape
+from .._runtime.expressions import leaves, operands
 from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
 from .._runtime.wire import ALWAYS_INLINE, cost, keys_in, parameter_names, to_text
 from .groups import for_a_pod, readers_of, variables_set
 from .names import output_names
 from .options import Resumed, base_of
-from .steps import Fan, Nest, Pod, Repeat, Step, choices, leaves, rewritten, walk
+from .steps import Fan, Nest, Pod, Repeat, Step, choices, rewritten, walk
 from .storage import INTO_ONE_POD, Storage, kinds_in
 from .translate import Translation, Untranslatable
 from .uploads import Uploads
@@ -65,7 +67,6 @@ class Preparation:
         self.storage = Storage(self.shapes)
         self.literal_room = _LITERALS
         self.length_of: dict[str, str] = {}  # Lists that one map gathered are equally long.
-        self.readers = readers_of(plan)
         first = next(node["settings"] for node in nodes.walk(plan["nodes"]) if node["kind"] == "call")
         calls = [node for node in nodes.walk(plan["nodes"]) if node["kind"] == "call" and "image" in node["settings"]]
         usable = {"image": calls[0]["settings"]["image"] if calls else "python:3-slim", **first, **plan["settings"]}
@@ -79,6 +80,10 @@ class Preparation:
         self.steps = level.steps
         self._spread_by_op()
         self.on_exit = plan["on_exit"] and self._call(plan["on_exit"], _Level("", {}, False))
+
+    @cached_property
+    def readers(self) -> dict[str, set[int]]:
+        return readers_of(self.plan)
 
     def _spread_by_op(self) -> None:
         """Calls of an op share a template, so if one lays out a list for a map, all do."""
@@ -112,6 +117,8 @@ class Preparation:
             self.literal_room -= cost(text)
             return ["text", text, len(leaf[1]) if type(leaf[1]) is list else None]
 
+        if expr[0] == "var":
+            return change(expr)
         large = max(crowd, _large_literals([expr]), 1)
         return rewritten(expr, change)
 
@@ -152,10 +159,10 @@ class Preparation:
 
     def _narrow(self, expr: Expr, level: _Level) -> Expr:
         """`expr`, with other pods joining its parts in groups if it reads too many for one."""
-        wide = sum(
-            leaf[0] == "var" and leaf[1] in self.shapes and not self.storage.is_number(leaf[1]) for leaf in leaves(expr)
-        )
-        if wide <= _WIDEST or expr[0] not in ("list", "tuple", "dict", "+") or len(expr) <= _WIDEST + 1:
+        if expr[0] not in ("list", "tuple", "dict", "+") or len(expr) <= _WIDEST + 1:
+            return expr
+        read = [leaf[1] for leaf in leaves(expr) if leaf[0] == "var" and leaf[1] in self.shapes]
+        if sum(not self.storage.is_number(name) for name in read) <= _WIDEST:
             return expr
         if expr[0] == "+":
             return self._narrow(["+", self._computed(expr[: _WIDEST + 1], ["Any"], level), *expr[_WIDEST + 1 :]], level)
@@ -438,9 +445,7 @@ def _only_joins(expr: Expr) -> bool:
         return True
     if expr[0] == "each" and len(expr) > 5 and not all(source[0] == "var" for source in expr[4:]):
         return False
-    return expr[0] in ("list", "tuple", "dict", "record", "if", "each") and all(
-        map(_only_joins, expr[2 if expr[0] == "each" else 1 :])
-    )
+    return expr[0] in ("list", "tuple", "dict", "record", "if", "each") and all(map(_only_joins, operands(expr)))
 
 
 def _reusing(expr: Expr, computed: list[tuple[Expr, Expr]]) -> Expr:

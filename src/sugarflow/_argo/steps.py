@@ -113,16 +113,6 @@ def walk(steps: list[Step]) -> Iterator[Step]:
         yield from walk(step.inner())
 
 
-def leaves(expr: Expr) -> Iterator[Expr]:
-    """The free variables and literals of an expression, once for each place that they stand in."""
-    if expr[0] in ("var", "lit", "text"):
-        yield expr
-    elif expr[0] == "each":
-        yield from (leaf for part in expr[2:] for leaf in leaves(part) if leaf[0] != "var" or leaf[1] not in expr[1])
-    else:
-        yield from (leaf for part in expr[1:] for leaf in leaves(part))
-
-
 def rewritten(expr: Expr, change: Any) -> Expr:
     """`expr` with `change` applied to each variable and literal."""
     if expr[0] in ("var", "lit", "text"):

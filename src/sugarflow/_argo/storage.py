@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .._runtime.data import Shape
+from .._runtime.expressions import leaves
 from .._runtime.plan import MAX_PODS, Expr
 from .._runtime.wire import MARK, cost
-from .steps import Fan, Pod, Repeat, Step, leaves
+from .steps import Fan, Pod, Repeat, Step
 
 INTO_ONE_POD = 64 << 10
 _IN_THE_STATUS = 512 << 10  # Argo keeps each node's inputs and outputs, in 1 MiB for the whole run.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._ops.settings import merged
+from .._runtime.data import dumps
 from .dag import Dag, argo_name
 from .leaf import Leaf
 
@@ -30,7 +30,7 @@ class Templates:
         body = self._dag(template) if isinstance(template, Dag) else template.template()
         inner = [self.depths[it] for it in _called(template) if it is not template] if isinstance(template, Dag) else []
         self.depths[template] = 1 + max(inner, default=0) + getattr(template, "recursions", 0)
-        content = json.dumps({**body, "name": ""})
+        content = dumps({**body, "name": ""})
         if content not in self.by_content:
             self.by_content[content] = template.name or argo_name(template.label, self.taken)
             self.taken.add(self.by_content[content])
@@ -42,14 +42,17 @@ class Templates:
 
     def call(self, call: Mapping[str, Any]) -> dict[str, Any]:
         """A task or a hook."""
-        made = {**call, "template": call["template"] and self.name(call["template"])}
+        made = {key: part for key, part in call.items() if key not in ("artifacts", "argo")}
+        if call["template"]:
+            made["template"] = self.name(call["template"])
+        else:
+            del made["template"]
         made["arguments"] = {"parameters": [{"name": name, "value": text} for name, text in call["arguments"].items()]}
-        made["arguments"].update({"artifacts": files} if (files := made.pop("artifacts", None)) else {})
-        made = {key: part for key, part in made.items() if part is not None}
-        made.update(
-            {"hooks": {name: self.call(hook) for name, hook in call["hooks"].items()}} if "hooks" in call else {}
-        )
-        return merged(made, patch) if (patch := made.pop("argo", None)) else made
+        if call.get("artifacts"):
+            made["arguments"]["artifacts"] = call["artifacts"]
+        if "hooks" in call:
+            made["hooks"] = {name: self.call(hook) for name, hook in call["hooks"].items()}
+        return merged(made, call["argo"]) if call.get("argo") else made
 
     def _dag(self, dag: Dag) -> dict[str, Any]:
         inputs = [{"name": name, **(more or {})} for name, more in dag.inputs.items()]

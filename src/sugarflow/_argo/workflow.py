@@ -133,7 +133,7 @@ def _output(entry: Dag, expr: Expr) -> Source:
     if expr[0] not in ("list", "tuple", "dict", "record", "each", "if"):
         return entry.value(expr)
     if any(kind in repr(expr) for kind in ("['each', [", "['if', ")) and expr[0] != "if":
-        return Source.of_code("'=' + " + _spelled(entry, expr))  # Only a reader can join these.
+        return Source.of_code("'=' + " + entry.spelled_in_code(expr))  # Only a reader can join these.
     if expr[0] == "if":
         return entry.value(expr)
     keyed = expr[2:] if expr[0] == "record" else expr[1:]
@@ -147,17 +147,6 @@ def _output(entry: Dag, expr: Expr) -> Source:
         parts = [_output(entry, part).code for part in keyed]
     start, end = {"list": ("[", "]"), "tuple": ('{"@tuple":[', "]}")}.get(expr[0], ("{", "}"))
     return Source.of_code(f"{quoted(start)} + join([{', '.join(parts)}], ',') + {quoted(end)}")
-
-
-def _spelled(entry: Dag, expr: Expr) -> str:
-    """Code for the JSON of an expression."""
-    if expr[0] == "var" and expr[1] not in entry.shapes:
-        return quoted(to_text(expr))
-    if expr[0] in ("var", "lit", "text"):
-        return f"""'["lit",' + {entry.value(expr).code} + ']'"""
-    start = 2 if expr[0] == "each" else 1
-    parts = [*(quoted(to_text(part)) for part in expr[:start]), *(_spelled(entry, part) for part in expr[start:])]
-    return f"'[' + join([{', '.join(parts)}], ',') + ']'"
 
 
 def _on_exit(compiler: Compiler, scope: Dag, pod: Pod) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from .._errors import Place, Problem, suggest
@@ -12,7 +11,7 @@ from .._ops.definition import Definition
 from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, checked, is_reference, layered
 from .._ops.shapes import UNKNOWN, accepts, holds_files
 from .._runtime.data import describe
-from .._runtime.expressions import variables_in
+from .._runtime.expressions import leaves, variables_in
 from .._runtime.markers import with_defaults
 from .._runtime.plan import Expr
 from .branches import always_runs, merged
@@ -36,13 +35,13 @@ class Analysis:
         self.nodes = walk(graph.root)
         self.args: dict[Node, dict[str, Ref]] = {}
         self.aliases: dict[Any, Expr] = {}
+        self.sources: dict[Node, list[Node]] = {}  # The nodes that each reads or comes after.
         self.settings: dict[Node | None, dict[str, Any]] = {}  # None is the workflow.
         self._layers: dict[tuple[int, Any], dict[str, Any]] = {}
         self.settings[None] = self._own_settings(template, WorkflowSettings)
         self.on_exit = self._on_exit()
         for node in [*self.nodes, *([self.on_exit] if self.on_exit else ())]:
             self._read(node)
-        self.sources = {node: self._sources(node) for node in self.nodes}
         self.needs = sibling_needs(self.sources)
         scopes = [graph.root, *(node.inner for node in self.nodes if node.inner)]
         self.order = {scope: in_order(scope, self.needs, self.problems) for scope in scopes}
@@ -96,7 +95,10 @@ class Analysis:
             self._read_arguments(node)
         if isinstance(node, Call):
             self._add_what_it_needs(node, self.settings[node])
-        for ref, scope in self.uses(node):
+        uses = self.uses(node)
+        if node is not self.on_exit:
+            self.sources[node] = self._sources(node, uses)
+        for ref, scope in uses:
             self.problems += use_problems(ref, scope, node.place, f"{node.label}()")
         for ref in node.after:
             self.problems += use_problems(ref, node.scope, node.place, f"{node.label}()", order_only=True)
@@ -135,18 +137,19 @@ class Analysis:
         if needed := getattr(settings.get("executor"), "requirements", ()):
             settings["requirements"] = [*settings.get("requirements", ()), *needed]
 
-    def late_settings(self, node: Node) -> Iterator[tuple[str, Ref]]:
+    def late_settings(self, node: Node) -> list[tuple[str, Ref]]:
         """The settings that are references."""
-        for name in AT_RUN_TIME if isinstance(node, (Call, SubWorkflow)) else ():
-            if (value := self.settings[node].get(name)) is None:
-                continue
-            yield from (
-                (name, lift(part)) for part in (value if type(value) is list else [value]) if is_reference(part)
-            )
+        return [
+            (name, lift(part))
+            for name, value in (self.settings[node].items() if isinstance(node, (Call, SubWorkflow)) else ())
+            if name in AT_RUN_TIME
+            for part in (value if type(value) is list else [value])
+            if is_reference(part)
+        ]
 
     def uses(self, node: Node) -> list[tuple[Ref, Scope]]:
         """Each value that a node reads, and the scope that it reads it in."""
-        outer = [*self.args.get(node, {}).values(), *(ref for _, ref in self.late_settings(node))]
+        outer = [*self.args.get(node, {}).values(), *[ref for _, ref in self.late_settings(node)]]
         inner = [node.returned] if isinstance(node, (Map, SubWorkflow)) and node.returned is not None else []
         if isinstance(node, Branch):
             outer += [node.condition]
@@ -157,16 +160,11 @@ class Analysis:
         return [(ref, scope) for refs, scope in ((outer, node.scope), (inner, node.inner)) if scope for ref in refs]
 
     def makers(self, ref: Ref) -> list[Node]:
-        made = [variable.node for variable in variables_in(ref._expr)]
+        made = [leaf[1].node for leaf in leaves(ref._expr) if leaf[0] == "var"]
         return [node for node in (*made, *ref._homes) if isinstance(node, Node)]
 
-    def _sources(self, node: Node) -> list[Node]:
-        read = [
-            maker
-            for ref, scope in self.uses(node)
-            for maker in self.makers(ref)
-            if maker is not node or scope is node.scope
-        ]
+    def _sources(self, node: Node, uses: list[tuple[Ref, Scope]]) -> list[Node]:
+        read = [maker for ref, scope in uses for maker in self.makers(ref) if maker is not node or scope is node.scope]
         if isinstance(node, Require):
             read += [variable.node for variable in variables_in(node.expr)]
         return [*read, *(maker for ref in node.after for maker in ([ref._node] if ref._node else self.makers(ref)))]

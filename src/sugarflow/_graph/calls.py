@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 from .._errors import closest, suggest
 from .._ops.building import Template, steps_in
-from .._ops.definition import Definition, Signature
+from .._ops.definition import Definition
 from .._ops.shapes import UNKNOWN, fields_of, splits_into_fields
+from .._ops.signatures import Signature
 from .._runtime.data import Shape, class_name
 from .._runtime.plan import Expr
 from .._runtime.values import FAILURE

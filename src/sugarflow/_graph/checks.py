@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from .._errors import Place, Problem
@@ -13,7 +12,7 @@ from .._ops.modules import live_class
 from .._ops.shapes import accepts, field_faults, fields_of, holds_files, item_of, parts, without_none
 from .._runtime.blobs import Blobs
 from .._runtime.data import Shape, describe
-from .._runtime.expressions import LEAVES
+from .._runtime.expressions import leaves
 from .._runtime.plan import Expr
 from .._runtime.values import Decoder, Mismatch
 from .branches import closed_blocks, scope_of
@@ -21,14 +20,6 @@ from .exprs import NONE
 from .literals import with_files
 from .nodes import Branch, Invocation, Node, Scope
 from .refs import Ref
-
-
-def leaves(expr: Expr) -> Iterator[Expr]:
-    if expr[0] in LEAVES:
-        yield expr
-    else:
-        for part in expr[2 if expr[0] == "each" else 1 :]:
-            yield from leaves(part)
 
 
 def use_problems(ref: Ref, scope: Scope, place: Place, user: str, *, order_only: bool = False) -> Iterator[Problem]:
@@ -43,12 +34,13 @@ def use_problems(ref: Ref, scope: Scope, place: Place, user: str, *, order_only:
                 yield place.problem(
                     f"{user} is given {path}, which does not exist. Relative paths start at the current folder."
                 )
-    root = scope.chain()[-1]
     for home in ref._homes:
         made_in = scope_of(home)
+        if made_in is scope:
+            continue
         if isinstance(home, Node) and made_in is None:
             yield home.place.problem(f"The step {home.label}() is used, but was never added. Add it with wf.add(step).")
-        elif made_in and made_in.chain()[-1] is not root:
+        elif made_in and made_in.chain()[-1] is not scope.chain()[-1]:
             yield place.problem(
                 f"{user} uses {ref._label}, which belongs to another workflow. Call the op in this one, or call "
                 "that workflow here as a sub-workflow."
@@ -95,7 +87,7 @@ def _advice(target: Shape, source: Shape) -> str:
     if source[0] == "list" and source[1][0] == "Outcome" and accepts(target, ["list", source[1][1]]):
         return "Pass successes(...) of it."
     if target[0] == source[0] and target[0] in ("record", "TypedDict") and (faults := field_faults(target, source)):
-        return f"{'; '.join(faults[:3])}.".capitalize()[0] + f"{'; '.join(faults[:3])}."[1:]
+        return f"I{'; '.join(faults[:3])[1:]}."  # Each starts with "it".
     if target[2:] == ["pickle"] or source[2:] == ["pickle"]:
         return "Both sides must say Pickled[...], of the same class or a base of it."
     if accepts(target, without_none(source)):
@@ -117,6 +109,8 @@ def _advice(target: Shape, source: Shape) -> str:
 
 def own_check(check: Callable[..., Any], node: Invocation, args: Mapping[str, Ref]) -> Iterator[Problem]:
     """What an op's `check=` finds. It is asked only when the arguments that it requires are known now."""
+    from pathlib import Path
+
     known = {name: value for name, value in node.signature.defaults.items() if name not in args}
     decoder = Decoder(live_class, Blobs(""), lambda data: Path(data["@file"]))
     for name, ref in args.items():

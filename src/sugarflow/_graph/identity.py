@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-from textwrap import dedent
 
 from .._errors import Place, Problem
 from .._ops.definition import Definition
@@ -22,6 +21,8 @@ def tests_for_none(definition: Definition) -> list[Problem]:
     ops = {name for name in (*code.co_names, *code.co_freevars) if _may_give_none(known.get(name))}
     if not inputs and not ops:
         return []
+    from textwrap import dedent
+
     try:
         lines, first = inspect.getsourcelines(definition.inner)
         nodes = list(ast.walk(ast.parse(dedent("".join(lines))).body[0]))

@@ -11,7 +11,7 @@ from typing import Any
 from .._ops.settings import DEFAULT_IMAGE, INHERITED, is_reference
 from .._runtime import plan
 from .._runtime.data import Data, Shape, digest, dumps
-from .._runtime.expressions import LEAVES, variables_in
+from .._runtime.expressions import LEAVES, operands, variables_in
 from .._runtime.plan import UNSEEN, Expr
 from .analysis import Analysis
 from .exprs import NONE
@@ -261,7 +261,7 @@ class _Lowering:
     def _flow(self, expr: Expr) -> Any:
         if expr[0] in LEAVES:
             return self.lineage.get(expr[1], expr[1]) if expr[0] == "var" else expr
-        return [expr[0], *map(self._flow, expr[2 if expr[0] == "each" else 1 :])]
+        return [expr[0], *map(self._flow, operands(expr))]
 
 
 def _needed_for(analysis: Analysis, target: Ref) -> set[Node]:

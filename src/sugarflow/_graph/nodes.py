@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import Place, Problem, here
 from .._ops.building import Template
-from .._ops.definition import Signature
+from .._ops.signatures import Signature
 from .._runtime.data import Shape
 from .._runtime.plan import Expr
 

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from typing import Any
 
 from .._errors import Place
 from .._ops.building import GLOBAL_CONTEXT, Misuse
-from .._ops.definition import Definition, Signature
+from .._ops.definition import Definition
 from .._ops.shapes import UNKNOWN, fields_of, splits_into_fields
-from .._runtime.data import Shape, describe
+from .._ops.signatures import Signature
+from .._runtime.data import describe
 from .._runtime.values import ANY
 from .branches import merged
 from .builder import Building
 from .calls import composed
 from .checks import misfit
+from .declaring import add_input
 from .exprs import NONE, part_of
 from .identity import tests_for_none
 from .nodes import Graph, Invocation, Scope, SubWorkflow, Variable, walk
 from .refs import Ref, lift, mistake
-
-
-def add_input(graph: Graph, name: str, shape: Shape, place: Place) -> Ref:
-    graph.places[name] = place
-    graph.inputs[name] = Ref(["var", Variable(None, name, shape)], shape, [graph.root], f"the input {name!r}")
-    return graph.inputs[name]
 
 
 def traced(workflow: Any, definition: Definition) -> Graph:
@@ -103,13 +98,15 @@ def signature_of_graph(graph: Graph) -> Signature:
 
 def nest_graph(graph: Graph, node: SubWorkflow) -> Ref:
     """Copy a workflow that was built in a block, with the call's arguments in the place of its inputs."""
+    from copy import deepcopy
+
     given = _parameters(node, graph.defaults)
     known: dict[int, Any] = {
         id(graph.root): node.inner,
         **{id(ref._expr): given[name]._expr for name, ref in graph.inputs.items()},
     }
     known.update({id(it.signature): it.signature for it in walk(graph.root) if isinstance(it, Invocation)})
-    node.inner.nodes, outputs = copy.deepcopy((graph.root.nodes, graph.outputs), known)
+    node.inner.nodes, outputs = deepcopy((graph.root.nodes, graph.outputs), known)
     named = {}
     for name in dict.fromkeys(name for name, *_ in outputs):
         refs = [Ref(ref._expr, ref._shape, [*ref._homes, scope]) for other, ref, scope, _ in outputs if other == name]

@@ -8,7 +8,6 @@ import os
 import sys
 import types
 import typing
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from .._runtime import scalars
@@ -29,8 +28,6 @@ _SIMPLE: dict[Any, str] = {
     str: "str",
     Any: "Any",
     object: "Any",
-    Path: "Path",
-    type(Path()): "Path",
     os.PathLike: "Path",
 }
 _OF_ONE: dict[Any, str] = {
@@ -153,7 +150,8 @@ class _Reader(typing.NamedTuple):
         return union(*([["Literal", *plain]] if plain else []), *others)
 
     def _class(self, cls: Any, args: tuple[Any, ...], annotation: Any) -> Shape:
-        for kind, (module, name) in scalars.CLASSES.items():
+        paths = (("Path", ("pathlib", name)) for name in ("Path", "PosixPath", "WindowsPath"))
+        for kind, (module, name) in (*paths, *scalars.CLASSES.items()):
             if cls is getattr(sys.modules.get(module), name, ...):
                 return [kind]
         if shape := object_shape(cls):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
 
 from .._errors import here
 from .._runtime.markers import NO_DEFAULT, OPIO, Artifact, OPIOSign, Parameter, with_defaults
@@ -12,7 +13,6 @@ from .._runtime.shim import plain_function
 from .building import GLOBAL_CONTEXT, Misuse, Template, Wirable
 from .definition import Definition, enclosing_names
 from .modules import live_class
-from .shapes import splits_into_fields
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,8 +48,6 @@ class _Generated(Wirable, type):
 
     @property
     def __signature__(cls) -> Any:
-        import inspect
-
         return inspect.signature(cls.fn)
 
     def __repr__(cls) -> str:
@@ -157,7 +155,7 @@ class _FromFunction(OP, metaclass=_Generated):
 
     @classmethod
     def get_output_sign(cls) -> OPIOSign:
-        from typing import get_type_hints
+        from .shapes import splits_into_fields
 
         definition = cls._template.source
         shape, annotation = definition.signature.result, definition.signature.annotations.get("return")
@@ -170,7 +168,7 @@ class _FromFunction(OP, metaclass=_Generated):
 
     @classmethod
     def execute(cls, op_in: OPIO) -> OPIO:
-        import inspect
+        from .shapes import splits_into_fields
 
         signature = cls._template.source.signature
         values = {**signature.defaults, **op_in}

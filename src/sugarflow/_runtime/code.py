@@ -29,9 +29,14 @@ def to_text(code: Code, *, lines: bool) -> str:
 
 def _guard(text: str) -> str:
     text = re.sub(r"(?<=[{])(?=[{])|(?<= )(?=\n)", _BAR, text.replace(_BAR, _BAR * 2))
-    text = re.sub("[^\n -~\xa0-\u2027\u202a-\ud7ff]", lambda found: f"{_BAR}{ord(found[0]):x};", text)
+    text = re.sub("[^\n -~]", lambda found: _shown(found[0]), text)
     # The kubelet also garbles a letter outside ASCII that follows a dollar sign.
     return re.sub(r"[$](?=[($]|[^\0-~])", _BAR + "$ ", text)
+
+
+def _shown(letter: str) -> str:
+    """Tested here, since a pattern with these ranges takes 3 ms to compile."""
+    return letter if "\xa0" <= letter <= "\u2027" or "\u202a" <= letter <= "\ud7ff" else f"{_BAR}{ord(letter):x};"
 
 
 def _unguard(text: str) -> str:

@@ -205,12 +205,22 @@ class Evaluator:
         return _Encoder(_same, _same).convert(getattr(value, key) if kind == "attr" else value[key], ANY)
 
 
-LEAVES = ("var", "lit", "local", "problem")  # The last two are gone once a graph is a plan.
+LEAVES = ("var", "lit", "local", "problem", "text")  # A plan has only the first two.
+
+
+def operands(expr: Expr) -> list[Expr]:
+    """The first part of an "each" names its items, and is no operand."""
+    return [] if expr[0] in LEAVES else expr[2 if expr[0] == "each" else 1 :]
+
+
+def leaves(expr: Expr) -> list[Expr]:
+    """The free variables and literals of an expression, once for each place that they stand in."""
+    if expr[0] in LEAVES:
+        return [expr]
+    bound = expr[1] if expr[0] == "each" else ()
+    return [leaf for part in operands(expr) for leaf in leaves(part) if leaf[0] != "var" or leaf[1] not in bound]
 
 
 def variables_in(expr: Expr) -> list[Any]:
     """The free variables of an expression, in order of use."""
-    if expr[0] in LEAVES:
-        return [expr[1]] if expr[0] == "var" else []
-    bound, parts = (expr[1], expr[2:]) if expr[0] == "each" else ((), expr[1:])
-    return list({name: None for part in parts for name in variables_in(part) if name not in bound})
+    return list({leaf[1]: None for leaf in leaves(expr) if leaf[0] == "var"})

@@ -19,7 +19,7 @@ from .plan import Expr, path_of, pod_count, share
 MARK = '{"@at":"'
 ALWAYS_INLINE = 80  # So that Argo can compare short values.
 MAX_INLINE = 100_000  # A pod's whole template must stay under 128 KiB.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\U0010ffff$]|(?<=[{])[{]")
+_UNSAFE = "[\x7f-\x9f\u2028\u2029\ud800-\U0010ffff$]|(?<=[{])[{]"
 _dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
@@ -28,7 +28,7 @@ def to_text(data: Data) -> str:
     text = _dumps(data)
     if text.isascii():
         return text.replace("$", "\\u0024").replace("\x7f", "\\u007f").replace("{" * 2, "\\u007b" * 2)
-    return _UNSAFE.sub(lambda m: json.dumps(m[0])[1:-1] if m[0] > "~" else f"\\u{ord(m[0]):04x}", text)
+    return re.sub(_UNSAFE, lambda m: json.dumps(m[0])[1:-1] if m[0] > "~" else f"\\u{ord(m[0]):04x}", text)
 
 
 def from_text(text: str) -> Data:

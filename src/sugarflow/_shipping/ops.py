@@ -13,7 +13,6 @@ from .._runtime.code import BINARY, EXECUTOR, Code
 from .._runtime.data import Shape, digest, dumps
 from .._runtime.plan import Op
 from .bundle import Bundle
-from .included import included
 from .project import Project
 
 
@@ -57,8 +56,12 @@ class Shipper:
         code, origins = bundle.code()
         extra: Code = {}
         for name, root in (("python_packages", None), ("include", _root(bundle, origins))):
+            if not settings.get(name):
+                continue
+            from .included import included
+
             try:
-                extra.update(included(settings.get(name, []), root))
+                extra.update(included(settings[name], root))
             except ValueError as error:
                 bundle.problems.append(definition.place.problem(f"In {name}= for {definition.name}(), {error}."))
         code.update({name: pieces for name, pieces in extra.items() if name.removesuffix(BINARY) not in code})
