@@ -1,4 +1,4 @@
-"""From a plan's nodes to steps: adds a pod for each value that Argo needs and cannot compute."""
+"""From a plan's nodes to the steps that Argo runs."""
 
 from __future__ import annotations
 
@@ -9,77 +9,36 @@ from typing import Any
 from .._lengths import known_length
 from .._runtime import plan as nodes
 from .._runtime.data import Shape
-from .._runtime.expressions import leaves, operands
 from .._runtime.plan import MAX_BATCHES, MAX_PODS, Expr, Node, Plan, address_of, limit_reached, with_outputs_as_nodes
-from .._runtime.wire import ALWAYS_INLINE, cost, keys_in, parameter_names, to_text
+from .._runtime.wire import keys_in
 from .groups import for_a_pod, readers_of, variables_set
 from .names import output_names
 from .options import Resumed, base_of
 from .steps import Fan, Nest, Pod, Repeat, Step, choices, rewritten, walk
 from .storage import INTO_ONE_POD, Storage, kinds_in
-from .translate import Translation, Untranslatable
 from .uploads import Uploads
+from .values import Level, Values, large_literals
 
-_LITERALS = 256 << 10  # Of a manifest's 1 MiB.
-_REPEATED_LITERAL = 16 << 10  # Copies of a text this short lie close enough in the status to compress.
 _WHEN_LOST = {"attempts": 2, "backoff": 0, "on": ["TransientError"]}  # Its steps are retried inside it.
-_WIDEST = 100  # How many values that may be stored one pod reads.
-_FOR_HELPERS = (
-    "image",
-    "image_pull_policy",
-    "image_pull_secrets",
-    "service_account",
-    "security_context",
-    "node_selector",
-    "tolerations",
-    "affinity",
-    "priority",
-    "labels",
-    "annotations",
-)
-
-
-class _Level:
-    """The steps of one DAG, as they are made. `address` is its full address."""
-
-    def __init__(self, address: str, bindings: Mapping[str, Expr], repeated: bool) -> None:
-        self.address, self.bindings, self.repeated = address, bindings, repeated
-        self.steps: list[Step] = []
-        self.needs: list[Step] = []  # Of the step that is being made.
-        self.owner = ""  # Its part of the address.
-
-    def add(self, step: Step) -> None:
-        step.needs = list(self.needs)
-        self.steps.append(step)
-
-    def inside(self, address: str, bindings: Mapping[str, Expr] | None = None) -> _Level:
-        return _Level(
-            self.address + address, {**self.bindings, **(bindings or {})}, self.repeated or bindings is not None
-        )
 
 
 class Preparation:
     def __init__(self, plan: Plan, uploads: Uploads, resumed: Resumed | None) -> None:
         self.resumed = resumed
         plan = with_outputs_as_nodes(plan) if plan["settings"].get("fuse") else plan
-        self.plan, self.uploads = plan, uploads
-        self.shapes = dict(plan["shapes"])
+        self.plan, self.shapes = plan, dict(plan["shapes"])
         self.storage = Storage(self.shapes)
-        self.literal_room = _LITERALS
+        self.values = Values(plan, self.shapes, self.storage, uploads)
         self.length_of: dict[str, str] = {}  # Lists that one map gathered are equally long.
-        first = next(node["settings"] for node in nodes.walk(plan["nodes"]) if node["kind"] == "call")
-        calls = [node for node in nodes.walk(plan["nodes"]) if node["kind"] == "call" and "image" in node["settings"]]
-        usable = {"image": calls[0]["settings"]["image"] if calls else "python:3-slim", **first, **plan["settings"]}
-        self.helper_settings = {name: usable[name] for name in _FOR_HELPERS if name in usable}
-        level = _Level("", {}, False)
+        level = Level("", {}, False)
         if plan["settings"].get("fuse"):
             level.add(self._group(plan["name"], "", plan["nodes"], plan, level))
         else:
             self._fill(level, plan["nodes"])
-        self.outputs = {name: self._output(name, expr, level) for name, expr in plan["outputs"].items()}
+        self.outputs = {name: self.values.output(name, expr, level) for name, expr in plan["outputs"].items()}
         self.steps = level.steps
         self._spread_by_op()
-        self.on_exit = plan["on_exit"] and self._call(plan["on_exit"], _Level("", {}, False))
+        self.on_exit = plan["on_exit"] and self._call(plan["on_exit"], Level("", {}, False))
 
     @cached_property
     def readers(self) -> dict[str, set[int]]:
@@ -92,116 +51,30 @@ class Preparation:
         batches = {(op, field): spread[variable] for op, field, variable in reversed(outputs) if variable in spread}
         spread.update({variable: batches[op, field] for op, field, variable in outputs if (op, field) in batches})
 
-    def _fill(self, level: _Level, given: list[Node]) -> list[Step]:
+    def _fill(self, level: Level, given: list[Node]) -> list[Step]:
         made: dict[str, Step] = {}
         for node in given:
             level.needs, level.owner = [made[name] for name in node["needs"]], address_of(node, "")
-            build: Callable[[Any, _Level], Step] = getattr(self, "_" + node["kind"])
+            build: Callable[[Any, Level], Step] = getattr(self, "_" + node["kind"])
             made[node["name"]] = build(node, level)
             level.add(made[node["name"]])
         level.needs, level.owner = _ends(level.steps), ""
         return level.steps
 
-    # Expressions
-
-    def _bound(self, expr: Expr, level: _Level, batch: int | None = None, *, crowd: int = 1) -> Expr:
-        """`expr` with its items and literals as Argo passes them. `crowd` is how many share the room."""
-
-        def change(leaf: Expr) -> Expr:
-            if leaf[0] == "var":
-                return level.bindings.get(leaf[1], leaf)
-            if leaf[0] == "text" or (len(text := to_text(leaf[1])) <= ALWAYS_INLINE and '{"@file"' not in text):
-                return leaf
-            room = min(_REPEATED_LITERAL if level.repeated or batch is not None else INTO_ONE_POD, self.literal_room)
-            text = self.uploads.pack(leaf[1], room // large, batch if leaf is expr else None)
-            self.literal_room -= cost(text)
-            return ["text", text, len(leaf[1]) if type(leaf[1]) is list else None]
-
-        if expr[0] == "var":
-            return change(expr)
-        large = max(crowd, _large_literals([expr]), 1)
-        return rewritten(expr, change)
-
-    def _translation(self, expr: Expr, method: str) -> Translation | None:
-        translation = Translation(self.shapes, str)
-        try:
-            getattr(translation, method)(expr)
-        except Untranslatable:
-            return None
-        return translation
-
-    def _simple(self, expr: Expr, shape: Shape, level: _Level, method: str = "text") -> Expr:
-        """An expression that Argo can compute by itself. If `expr` is not, a step before this one does."""
-        translation = self._translation(expr, method)
-        if translation and not translation.guards:
-            return expr
-        return self._computed(expr if method == "text" else ["not", ["not", expr]], shape, level)
-
-    def _computed(self, expr: Expr, shape: Shape, level: _Level, *, copy: bool = False) -> Expr:
-        pod = self._evaluation("compute", expr, self._variable("value", shape), level, copy=copy)
-        level.add(pod)
-        level.needs = [*level.needs, pod]
-        return ["var", pod.outputs["value"]]
-
-    def _variable(self, name: str, shape: Shape) -> str:
-        self.shapes[variable := f"{len(self.shapes)}:{name}"] = shape
-        return variable
-
-    def _evaluation(self, label: str, expr: Expr, variable: str, level: _Level, *, copy: bool = False) -> Pod:
-        pod = Pod(label, level.owner, self.helper_settings)
-        pod.inputs, pod.outputs = {"value": self._narrow(expr, level)}, {"value": variable}
-        translation = None if copy else self._translation(expr, "text")
-        pod.guarded = bool(translation and translation.guards)
-        self.storage.written[variable] = f"{level.address}{level.owner}/value"
-        if pod.guarded:
-            self.storage.chosen[variable] = choices(expr)
-        return pod
-
-    def _narrow(self, expr: Expr, level: _Level) -> Expr:
-        """`expr`, with other pods joining its parts in groups if it reads too many for one."""
-        if expr[0] not in ("list", "tuple", "dict", "+") or len(expr) <= _WIDEST + 1:
-            return expr
-        read = [leaf[1] for leaf in leaves(expr) if leaf[0] == "var" and leaf[1] in self.shapes]
-        if sum(not self.storage.is_number(name) for name in read) <= _WIDEST:
-            return expr
-        if expr[0] == "+":
-            return self._narrow(["+", self._computed(expr[: _WIDEST + 1], ["Any"], level), *expr[_WIDEST + 1 :]], level)
-        needs, parts = level.needs, []
-        for at in range(1, len(expr), _WIDEST):
-            level.needs = needs
-            parts.append(self._computed([expr[0], *expr[at : at + _WIDEST]], ["Any"], level))
-        level.needs = [*needs, *level.steps[-len(parts) :]]
-        return ["|" if expr[0] == "dict" else "+", *parts]
-
-    def _output(self, name: str, expr: Expr, level: _Level) -> Expr:
-        """Parts that cannot fail to combine are left for Argo or the reader to join."""
-        level.owner = f"/{parameter_names(self.plan['outputs'])[name]}.output"
-        expr, shape = self._bound(expr, level), self.plan["output_shapes"][name]
-        if expr[0] == "each" and _only_joins(expr):
-            return expr
-        if expr[0] in ("list", "tuple", "record") or (expr[0] == "dict" and all(map(_is_plain_key, expr[1::2]))):
-            return expr if _only_joins(expr) else self._computed(expr, shape, level)
-        return self._simple(expr, shape, level)
-
-    def _late(self, node: Any, level: _Level) -> dict[str, list[Expr]]:
-        late = {
-            name: [self._simple(self._bound(it, level), ["str"], level) for it in exprs]
-            for name, exprs in node["late"].items()
-        }
-        for expr in (expr for exprs in late.values() for expr in exprs):
-            self._read_by_argo(expr, 512)
-        return late
-
-    # Nodes
-
-    def _call(self, node: nodes.Call, level: _Level, *, in_shares: bool = False) -> Pod:
+    def _call(self, node: nodes.Call, level: Level, *, in_shares: bool = False) -> Pod:
         op = self.plan["ops"][node["op"]]
         pod = Pod(node["name"] or op["name"], address_of(node, ""), node["settings"])
-        crowd = _large_literals(list(node["args"].values()))
+        crowd = large_literals(list(node["args"].values()))
         pod.inputs = {
-            name: self._narrow(self._bound(expr, level, crowd=crowd), level) for name, expr in node["args"].items()
+            name: self.values.narrow(self.values.bound(expr, level, crowd=crowd), level)
+            for name, expr in node["args"].items()
         }
-        pod.op, pod.outputs, pod.catch, pod.late = node["op"], node["outputs"], node["catch"], self._late(node, level)
+        pod.op, pod.outputs, pod.catch, pod.late = (
+            node["op"],
+            node["outputs"],
+            node["catch"],
+            self.values.late(node, level),
+        )
         self._writes(pod, level.address)
         self._native(pod, op, level)
         if not in_shares:
@@ -211,19 +84,19 @@ class Preparation:
             self.storage.written[pod.catch[1]] = f"{level.address}{pod.address}/sf-failure"
         return pod
 
-    def _native(self, pod: Pod, op: nodes.Op, level: _Level) -> None:
+    def _native(self, pod: Pod, op: nodes.Op, level: Level) -> None:
         """What is not sugarflow's pod cannot evaluate expressions, nor undo the escapes in text."""
-        kind, pod.helper_settings = pod.settings.get("native", {}).get("kind"), self.helper_settings
+        kind, pod.helper_settings = pod.settings.get("native", {}).get("kind"), self.values.helper_settings
         for name, expr in pod.inputs.items() if kind in ("approval", "template") else ():
             shape = op["inputs"][name]
             if shape[0] != "Path":
                 checked = (
                     ["inert", expr] if kind == "template" and "str" in kinds_in(shape) and shape[0] == "str" else expr
                 )
-                pod.inputs[name] = self._simple(checked, shape, level)
-                self._read_by_argo(pod.inputs[name], INTO_ONE_POD)
+                pod.inputs[name] = self.values.simple(checked, shape, level)
+                self.values.read_by_argo(pod.inputs[name], INTO_ONE_POD)
 
-    def _cached(self, pod: Pod, level: _Level, batch: int = 0) -> None:
+    def _cached(self, pod: Pod, level: Level, batch: int = 0) -> None:
         """Name the part of the cache to load. Argo can, from the text of plain values; otherwise a pod does."""
         calls = [node["settings"] for node in nodes.walk(pod.nodes or []) if node["kind"] == "call"]
         if not any(settings.get("cache") for settings in calls or [dict(pod.settings)]) or "native" in pod.settings:
@@ -236,10 +109,10 @@ class Preparation:
             items = [f"it{at or ''}" for at in range(len(pod.over))]
             row = ["digest", *(["var", item] for item in items if pod.nodes is not None), *pod.bucket]
             rows = ["each", items, row, ["lit", True], *pod.over.values()]
-            pod.bucket = [self._computed(["buckets", rows, ["lit", batch]], ["str"], level)]
-            self._read_by_argo(pod.bucket[0], INTO_ONE_POD)
+            pod.bucket = [self.values.computed(["buckets", rows, ["lit", batch]], ["str"], level)]
+            self.values.read_by_argo(pod.bucket[0], INTO_ONE_POD)
         elif any(expr[0] not in ("var", "lit", "text") for expr in pod.bucket):
-            pod.bucket = [self._computed(["digest", *pod.bucket], ["str"], level)]
+            pod.bucket = [self.values.computed(["digest", *pod.bucket], ["str"], level)]
 
     def _settled(self, pod: Pod, address: str) -> None:
         for index, record in self.resumed.settled_for(address).items() if self.resumed else ():
@@ -247,18 +120,14 @@ class Preparation:
             for variable, text in pod.settled[index].items():
                 self.storage.earlier.setdefault(variable, {}).update(dict.fromkeys(map(base_of, keys_in(text))))
 
-    def _read_by_argo(self, expr: Expr, size: int) -> None:
-        for leaf in (leaf for leaf in choices(expr) if leaf[0] == "var"):
-            self.storage.inline.update({it[1]: size for it in self.storage.behind(leaf[1])})
-
     def _writes(self, pod: Pod, address: str) -> None:
         for field, parameter in output_names(pod).items():
             self.storage.written[pod.outputs[field]] = f"{address}{pod.address}/{parameter}"
 
-    def _evaluate(self, node: nodes.Evaluate, level: _Level) -> Pod:
-        return self._evaluation(node["name"], self._bound(node["expr"], level), node["output"], level)
+    def _evaluate(self, node: nodes.Evaluate, level: Level) -> Pod:
+        return self.values.evaluation(node["name"], self.values.bound(node["expr"], level), node["output"], level)
 
-    def _block(self, node: nodes.Block, level: _Level) -> Step:
+    def _block(self, node: nodes.Block, level: Level) -> Step:
         address = address_of(node, "")
         if node["settings"].get("fuse"):
             pod = self._group(node["name"] or "fused", address, node["nodes"], node, level)
@@ -269,9 +138,9 @@ class Preparation:
             return pod
         inner = level.inside(address)
         nest = Nest(node["name"] or "steps", address, self._fill(inner, node["nodes"]), node["settings"])
-        nest.late = self._late(node, level)
+        nest.late = self.values.late(node, level)
         if node["condition"]:
-            nest.condition = self._simple(self._bound(node["condition"], level), ["bool"], level, "truth")
+            nest.condition = self.values.simple(self.values.bound(node["condition"], level), ["bool"], level, "truth")
             nest.taken = node["taken"]
         if node["service"]:
             nest.service = self._call({**node["service"], "outputs": {}}, level)
@@ -280,7 +149,7 @@ class Preparation:
             nest.cleanup = self._call(node["cleanup"], level)
         return nest
 
-    def _group(self, label: str, address: str, inside: list[Node], owner: Any, level: _Level, items: Any = ()) -> Pod:
+    def _group(self, label: str, address: str, inside: list[Node], owner: Any, level: Level, items: Any = ()) -> Pod:
         """One pod for all of `inside`. Its outputs are the variables that anything outside reads."""
         pod = Pod(
             label,
@@ -293,7 +162,7 @@ class Preparation:
         def outside(leaf: Expr) -> Expr:
             if leaf[0] == "var" and (leaf[1] in known or leaf[1] not in self.shapes):
                 return leaf
-            if (bound := self._bound(leaf, level, crowd=8)) is leaf and leaf[0] == "lit":
+            if (bound := self.values.bound(leaf, level, crowd=8)) is leaf and leaf[0] == "lit":
                 return leaf
             pod.inputs[name := leaf[1] if leaf[0] == "var" else f"{len(pod.inputs)}:literal"] = bound
             return ["var", name]
@@ -302,15 +171,17 @@ class Preparation:
         pod.nodes = [for_a_pod(node, lambda expr: rewritten(expr, outside)) for node in inside]
         pod.outputs = {name: name for name in made if not self.readers.get(name, set()) <= inner}
         if items:  # The same body may also run item by item, with the variables that it has there.
-            pod.outputs = {name: self._variable(name.rpartition(":")[2], self.shapes[name]) for name in pod.outputs}
-        pod.late = self._late(owner, level)
+            pod.outputs = {
+                name: self.values.variable(name.rpartition(":")[2], self.shapes[name]) for name in pod.outputs
+            }
+        pod.late = self.values.late(owner, level)
         pod.settings = {**pod.settings, "retry": _WHEN_LOST}
         self._writes(pod, level.address)
         if not items:
             self._cached(pod, level)
         return pod
 
-    def _map(self, node: nodes.Map, level: _Level) -> Fan:
+    def _map(self, node: nodes.Map, level: Level) -> Fan:
         settings, body, address = node["settings"], node["nodes"], address_of(node, "")
         batch, shares = settings.get("batch", 0), "pod" in settings
         sources = {item: self._source(expr, self.shapes[item], batch, level) for item, expr in node["sources"].items()}
@@ -326,7 +197,7 @@ class Preparation:
         fan = Fan(
             node["name"],
             address,
-            ["lit", known] if known is not None else self._simple(count, ["int"], level),
+            ["lit", known] if known is not None else self.values.simple(count, ["int"], level),
             settings,
         )
         only = body[0] if len(body) == 1 else None
@@ -334,7 +205,7 @@ class Preparation:
             short = {item: ["var", f"it{at or ''}"] for at, item in enumerate(sources)}
             inner = level.inside(address + "/-", short)
             fan.pod = self._call({**only, "late": {}}, inner, in_shares=True)
-            fan.pod.late, fan.pod.address = self._late(node, level), "/-" + fan.pod.address
+            fan.pod.late, fan.pod.address = self.values.late(node, level), "/-" + fan.pod.address
             fan.pod.over = {short[item][1]: expr for item, expr in sources.items()}
             if inner.steps:
                 raise TooWide(node["name"])
@@ -357,22 +228,22 @@ class Preparation:
             fan.keys[outer] = [it.removeprefix(level.address + address) for it in self.storage.places(outer) or ()]
         return fan
 
-    def _source(self, expr: Expr, item: Shape, batch: int, level: _Level) -> Expr:
+    def _source(self, expr: Expr, item: Shape, batch: int, level: Level) -> Expr:
         """A list that a map reads. One with files must be laid out in the store, for each pod to load its share."""
-        expr = self._bound(expr, level, batch)
+        expr = self.values.bound(expr, level, batch)
         if expr[0] not in ("var", "lit", "text", "range") and (expr[0] == "if" or kinds_in(item) & {"Path", "object"}):
-            expr = self._simple(expr, ["list", item], level)
+            expr = self.values.simple(expr, ["list", item], level)
         for leaf in choices(expr):
             for _, variable, *_ in self.storage.behind(leaf[1]) if leaf[0] == "var" else ():
                 self.storage.spread.setdefault(variable, batch)
         return expr
 
-    def _items(self, fan: Fan, node: nodes.Map, sources: Mapping[str, Expr], level: _Level) -> dict[str, str]:
+    def _items(self, fan: Fan, node: nodes.Map, sources: Mapping[str, Expr], level: Level) -> dict[str, str]:
         """Give `fan` the steps of one item. Returns, for each variable that is gathered, the one to take."""
-        fan.index, bindings = self._variable("index", ["int"]), {}
+        fan.index, bindings = self.values.variable("index", ["int"]), {}
         for item, source in sources.items():
             if source[0] in ("var", "lit", "text") or (source[0] == "if" and kinds_in(self.shapes[item]) & {"Path"}):
-                fan.lists[name := self._variable("items", ["list", self.shapes[item]])] = source
+                fan.lists[name := self.values.variable("items", ["list", self.shapes[item]])] = source
                 self.storage.chosen[name], source = choices(source), ["var", name]
             index: Expr = ["var", fan.index]
             plain_range = source[0] == "range" and len(source) <= 3
@@ -388,14 +259,15 @@ class Preparation:
                 place.startswith((inner.address + "/", "sugarflow/")) for place in places
             )
             own[wanted] = (
-                self._computed(["var", wanted], self.shapes[wanted], inner, copy=True)[1] if foreign else wanted
+                self.values.computed(["var", wanted], self.shapes[wanted], inner, copy=True)[1] if foreign else wanted
             )
         return own
 
-    def _loop(self, node: nodes.Loop, level: _Level) -> Repeat:
+    def _loop(self, node: nodes.Loop, level: Level) -> Repeat:
         repeat = Repeat(node["name"], address_of(node, ""), node["limit"])
         repeat.first = {
-            name: self._simple(self._bound(it, level), self.shapes[name], level) for name, it in node["first"].items()
+            name: self.values.simple(self.values.bound(it, level), self.shapes[name], level)
+            for name, it in node["first"].items()
         }
         self.storage.chosen.update({name: choices(expr) for name, expr in repeat.first.items()})
         inner = level.inside(repeat.address + "/-", {})
@@ -403,18 +275,20 @@ class Preparation:
         ends, computed = inner.needs, []
         for name, expr in node["next"].items():
             inner.needs, inner.owner = ends, "/next.0"
-            repeat.next[name] = self._simple(self._bound(expr, inner), self.shapes[name], inner)
+            repeat.next[name] = self.values.simple(self.values.bound(expr, inner), self.shapes[name], inner)
             self.storage.chosen[name] = self.storage.chosen[name] + choices(repeat.next[name])
             computed.append((expr, repeat.next[name]))
         inner.needs, inner.owner = _ends(inner.steps), "/until.0"
-        repeat.until = self._simple(self._bound(_reusing(node["until"], computed), inner), ["bool"], inner, "truth")
+        repeat.until = self.values.simple(
+            self.values.bound(_reusing(node["until"], computed), inner), ["bool"], inner, "truth"
+        )
         for name, spread in [(name, self.storage.spread[name]) for name in repeat.next if name in self.storage.spread]:
             self.storage.spread.update(
                 {it[1]: spread for it in self.storage.behind(name) if it[1] not in self.storage.spread}
             )
         repeat.last = node["last"]
         self.storage.chosen.update({result: choices(repeat.next[state]) for result, state in node["last"].items()})
-        repeat.give_up = Pod("limit", "", self.helper_settings)
+        repeat.give_up = Pod("limit", "", self.values.helper_settings)
         repeat.give_up.inputs = {"value": ["fail", ["lit", "LimitError"], ["lit", limit_reached(node["limit"])]]}
         return repeat
 
@@ -426,26 +300,6 @@ class TooWide(Exception):
 def _ends(steps: list[Step]) -> list[Step]:
     needed = {need for step in steps for need in step.needs}
     return [step for step in steps if step not in needed]
-
-
-def _large_literals(exprs: list[Expr]) -> int:
-    return sum(
-        leaf[0] == "lit" and type(leaf[1]) in (str, list, dict) and len(to_text(leaf[1])) > 1024
-        for expr in exprs
-        for leaf in leaves(expr)
-    )
-
-
-def _is_plain_key(expr: Expr) -> bool:
-    return expr[0] == "lit" and type(expr[1]) is str and not expr[1].startswith("@")
-
-
-def _only_joins(expr: Expr) -> bool:
-    if expr[0] in ("var", "lit", "text"):
-        return True
-    if expr[0] == "each" and len(expr) > 5 and not all(source[0] == "var" for source in expr[4:]):
-        return False
-    return expr[0] in ("list", "tuple", "dict", "record", "if", "each") and all(map(_only_joins, operands(expr)))
 
 
 def _reusing(expr: Expr, computed: list[tuple[Expr, Expr]]) -> Expr:
