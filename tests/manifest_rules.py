@@ -17,10 +17,11 @@ def check_outputs_exist(spec):
         succeeded = {}  # For each task, those that are sure to have succeeded when it starts.
         for name, task in tasks.items():
             terms = task["depends"].split(" && ") if "depends" in task else []
-            assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned)", term) for term in terms), task
-            needs = [term.partition(".")[0] for term in terms]
+            assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned)|sf-runtime", term) for term in terms), task
+            needs = [term.partition(".")[0] for term in terms if "." in term]
             succeeded[name] = set(needs).union(*(succeeded[need] for need in needs))
-            for producer, output in _outputs_named(task):
+            # A hook may read its own task's record, since Argo waits for no output that a hook names.
+            for producer, output in _outputs_named(task) - {(name, "sf-record")}:
                 assert producer in succeeded[name], f"{name} may start without {producer}"
                 assert "withSequence" not in tasks[producer], f"{name} reads a fan-out, which may be empty"
                 assert _declares(templates, tasks[producer], output)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ._argo.options import Options
-from ._argo.workflow import Compiled, DoesNotFit, compile_plan
+from ._argo.options import DoesNotFit, Options
+from ._argo.workflow import Compiled, compile_plan
 from ._errors import WorkflowError
 from ._planning import Checked
 from ._runtime.blobs import Blobs

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,7 @@ def test_cleanups_and_on_exit_run_whatever_happened(backend, x, released, failed
     run = backend.fail(guarded, inputs).run if failed else backend.run(guarded, inputs)
     failures = [(failed, "ZeroDivisionError", "division by zero")] * bool(failed)
     assert run.logs("release") == "lease released\n"
+    assert run.logs("inner").count("Traceback") == (failed == "inner")
     assert run.logs("last_word") == f"job {{{{1}}}} {run.status} {failures}\n"
     assert {path for path, status in statuses(run).items() if status != "Succeeded"} == {
         "attempt",
@@ -202,6 +204,24 @@ def test_stop_signals_the_op_and_still_cleans_up(backend):
         "outer cleanup",
         "job Failed",
     ]
+
+
+@op
+def release_slowly() -> None:
+    print("releasing")
+    time.sleep(15)
+    print("released")
+
+
+def test_a_stop_does_not_cut_a_cleanup_short(unfused):
+    with Workflow("stopped-late") as wf, cleanup(release_slowly):
+        note("work")
+    run = unfused.start(wf)
+    eventually(lambda: "releasing" in run.logs() and statuses(run).get("release_slowly") == "Running")
+    run.stop()
+    with suppress(RunFailed):
+        run.wait(PATIENCE)
+    assert "released" in run.logs()
 
 
 @op(retry=Retry(1, on=TransientError))

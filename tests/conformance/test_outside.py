@@ -98,11 +98,15 @@ def shouting_template(name):
             "command": ["echo", "{{inputs.parameters.text}}", "{{inputs.parameters.text}}"],
         },
     }
+    alone = {
+        "name": "alone",
+        "containerSet": {"containers": [{"name": "a", **twice["container"], "command": ["true"]}]},
+    }
     return {
         "apiVersion": "argoproj.io/v1alpha1",
         "kind": "WorkflowTemplate",
         "metadata": {"name": name},
-        "spec": {"templates": [shout, twice]},
+        "spec": {"templates": [shout, twice, alone]},
     }
 
 
@@ -118,7 +122,11 @@ def test_an_existing_template_is_an_op(unfused):
     def twice(text: str) -> str:
         return f"{text} {text}"
 
+    @existing_template(name, "alone")
+    def without_main() -> None: ...
+
     with Workflow("existing") as wf:
+        without_main()
         shouted = shout(wf.input("text", str), 2, write("data.txt", "abc"))
         wf.output("shouted", shouted)
         wf.output("twice", twice.map([fmt("{}!", shouted["size"] + 1)]))
@@ -130,7 +138,8 @@ def test_an_existing_template_is_an_op(unfused):
         "loud_text": 'IT\'S "5" É' if unfused.is_local else 'IT\'S "5" é',
         "copy": "abcabc",
     }
-    assert (run.outputs["twice"], statuses(run)) == (["7! 7!"], {"shout": "Succeeded", "twice/0": "Succeeded"})
+    assert run.outputs["twice"] == ["7! 7!"]
+    assert statuses(run) == dict.fromkeys(("without_main", "shout", "twice/0"), "Succeeded")
 
 
 @op
@@ -213,7 +222,7 @@ def get(host: str, port: int) -> tuple[str, str, int]:
 def test_a_service_is_ready_before_its_block_and_gone_after(unfused):
     listing = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1"] if unfused.is_local else []
     script = 'echo plain >index.html; exec "$@" $PORT' if listing else "echo plain >index.html; exec httpd -f -p $PORT"
-    with Workflow("services", env={"BIND": "127.0.0.1"} if unfused.is_local else {}) as wf:
+    with Workflow("services", parallelism=1, env={"BIND": "127.0.0.1"} if unfused.is_local else {}) as wf:
         with service(serve, note("from an op")) as server:
             wf.output("op", get(server.host, server.port))
         with service(["sh", "-c", script, "sh", *listing], image="busybox:1.35") as server:

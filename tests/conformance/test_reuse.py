@@ -94,12 +94,15 @@ def test_a_step_is_reused_after_one_that_ran_again_to_the_same_result(backend):
         backend.run(flow("one"), resume=first, keep="stedy")
 
 
+LINUX = {"kubernetes.io/os": "linux"}
+
+
 def test_the_cache_serves_later_runs(backend):
     cached = mark.options(cache=True, env={"SALT": secrets.token_hex(8)})
 
     @workflow
     def flow(xs: list[int]) -> list[str]:
-        large = cached.options(name="large", cpu="100m", memory="64Mi")(7)
+        large = cached.options(name="large", cpu="100m", memory=["64Mi", "1Gi"], retry=1, node_selector=LINUX)(7)
         return read([cached(0), cached(steady(1) + 9), large]) + read(cached.options(name="items").map(xs))
 
     first, again = backend.run(flow, {"xs": [1, 2]}), backend.run(flow, {"xs": [1, 2]})
@@ -111,8 +114,12 @@ def test_the_cache_serves_later_runs(backend):
     assert "items/0" in ran(more)
     assert "items/1" in reused(more) or not (backend.is_local or backend.has_a_pod_a_step)
     if backend.has_a_pod_a_step:
-        pods = kubectl("get", "pods", "-l", f"workflows.argoproj.io/workflow={again.name}", "-o", "json")
-        assert '"64Mi"}' not in pods.replace("\n", "").replace(" ", "")
+        asked = "jsonpath={.items[*].spec.containers[?(@.name=='main')].resources.limits} {.items[*].spec.nodeSelector}"
+        found = [
+            kubectl("get", "pods", "-l", f"workflows.argoproj.io/workflow={it.name}", "-o", asked)
+            for it in (first, again)
+        ]
+        assert found == ['{"cpu":"100m","memory":"64Mi"} {"kubernetes.io/os":"linux"}', ""]
 
 
 CACHED = """

@@ -177,7 +177,7 @@ def test_pod_settings_reach_the_pod(cluster):
         wf.output(
             "live", look.options(image=image, memory=memory, cpu=wf.input("cpu", float), **settings)(["LIVE"], [])
         )
-        hungry.options(argo={"task": {"when": "true"}})()
+        hungry.options(argo={"task": {"when": "true"}, "template": {"podSpecPatch": "hostname: patched"}})()
     priority = {
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",
@@ -215,6 +215,7 @@ def test_pod_settings_reach_the_pod(cluster):
     assert container(pod, "helper")["image"] == "busybox:1.35"
     assert 0 < spec["activeDeadlineSeconds"] <= 1200
     assert [container(pods[f"hungry({at})"])["resources"]["limits"]["memory"] for at in (0, 1)] == ["64Mi", "128Mi"]
+    assert pods["hungry(0)"]["spec"]["hostname"] == "patched"
 
 
 def test_a_run_that_is_stuck_says_why(cluster, capsys):

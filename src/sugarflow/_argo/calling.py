@@ -1,8 +1,7 @@
-"""What a template needs for other workflows to call it by `templateRef`, which brings nothing of its spec along."""
+"""Calls by `templateRef`, in which the caller and the template that it calls must not share a spec."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 from .._ops.settings import merged
@@ -26,9 +25,11 @@ def keep_calls_apart(entry: Dag) -> None:
     entry.step, entry.inputs[STEP] = tag(STEP), {"default": Source.of_code(_PLACE).tag}
 
 
-def with_lent_runtime(spec: dict[str, Any], modules: Iterable[str]) -> dict[str, Any]:
-    """In a caller's run, a first task with no pod makes the runtime a global output, which each pod then reads."""
-    packed = runtime.compressed(modules)
+def with_lent_runtime(spec: dict[str, Any], packed: str, *, patched: bool) -> dict[str, Any]:
+    """A first task with no pod makes the runtime a global output, which each pod then reads.
+
+    With `patched` only a caller's run needs that, and the template's own runs have the runtime in their spec.
+    """
     output = f"sugarflow_{digest(packed)[:12]}"
     lent = f"workflow.outputs?.parameters?.{output}"
     templates, entry = spec["templates"], spec["templates"][0]
@@ -47,9 +48,6 @@ def with_lent_runtime(spec: dict[str, Any], modules: Iterable[str]) -> dict[str,
             "parameters": [{"name": output, "globalName": output, "valueFrom": {"expression": quoted(packed)}}]
         },
     }
+    spec = {**spec, "templates": [*templates, lender]}
     own = {"workflowMetadata": {"annotations": {_ANNOTATION: output}}}
-    return {
-        **merged(own, spec),
-        "templates": [*templates, lender],
-        "podSpecPatch": runtime.pod_patch({runtime.START: packed}),
-    }
+    return {**merged(own, spec), "podSpecPatch": runtime.pod_patch({runtime.START: packed})} if patched else spec

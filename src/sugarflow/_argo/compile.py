@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._runtime.plan import MAX_BATCHES, MAX_PODS
-from .._runtime.protocol import BUCKET, CAUGHT, FAILED, FAILURE, INDEX, OVER, STEP
+from .._runtime.protocol import BUCKET, CAUGHT, FAILURE, INDEX, OVER, RECORD, STEP
 from .._runtime.records import crash
 from .._runtime.wire import MARK, to_text
 from . import native
@@ -160,6 +160,9 @@ class Compiler:
             self._with_cleanup(inner, nest, nest.cleanup)
         else:
             self.fill(inner, nest.steps)
+        for first in [name for name in inner.tasks if inner.daemon and name != inner.daemon][:1]:
+            # Argo 3.6 takes a service that ends early for a success, and omits the steps. This output then fails.
+            inner.output("sf-served", f"tasks['{first}'].status == 'Omitted' ? int('the service ended early') : ''")
         task = dag.add(nest.label, inner, {**dag.place(nest.address), **given}, needs)
         dag.adopt(task, inner)
         return task
@@ -172,9 +175,8 @@ class Compiler:
         dag.adopt(steps, body)
         last = self._pod(dag, pod, [steps])
         call = {key: dag.tasks[last][key] for key in ("template", "arguments")}
-        interrupted = f"!({_succeeded(last)}) && tasks['{last}'].exitCode != '{FAILED}'"
         dag.tasks[steps]["hooks"] = {"exit": {**call, "expression": f"!({_succeeded(steps)})"}}
-        dag.tasks[last]["hooks"] = {"exit": {**call, "expression": interrupted}}
+        dag.tasks[last]["hooks"] = {"exit": {**_if_interrupted(dag, last), "expression": f"!({_succeeded(last)})"}}
 
     def _fan(self, dag: Dag, fan: Fan, needs: list[str]) -> str:
         wrapper, batch = dag.inside(f"{fan.label}-map"), fan.settings.get("batch")
@@ -267,6 +269,16 @@ class Compiler:
         task = dag.add(repeat.label, wrapper, dag.place(repeat.address), needs)
         dag.adopt(task, wrapper)
         return task
+
+
+def _if_interrupted(dag: Dag, task: str) -> dict[str, Any]:
+    """A hook that calls a task again, unless its op failed by itself. Only a hook's arguments see the task's record."""
+    again, given = dag.inside(f"{task}-again"), dag.tasks[task]["arguments"]
+    again.as_steps, again.inputs = True, dict.fromkeys([*given, WHEN])
+    again.add(task, dag.tasks[task]["template"], {name: tag(name) for name in given})
+    record = f"tasks['{task}'].outputs?.parameters?.['{RECORD}'] ?? ''"
+    wanted = f"""let record = {record}; string(!(record contains '"error":') || record contains '"type":"Stopped"')"""
+    return {"template": again, "arguments": {**given, WHEN: Source.of_code(wanted).tag}}
 
 
 def _parallelism(step: Nest | Fan) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from .options import Options
 from .pod_settings import late_parameter, late_tags, pod_fields, probes_first, runtime_settings
 from .runtime import COMMAND
 from .steps import Pod
-from .storage import Storage
+from .storage import INTO_ONE_POD, Storage
 from .uploads import Uploads
 
 _EMBEDDED = 40 << 10  # Of a template's 128 KiB, which also holds the values of its inputs.
@@ -68,8 +68,7 @@ class Leaf:
     def template(self) -> Field:
         pod, late = self.pod, {name: len(exprs) for name, exprs in self.pod.late.items()}
         fields, script = pod_fields(pod.settings, late)
-        schedules = pod.nodes is not None or pod.over or "timeout" in pod.settings
-        if schedules or (pod.op and "executor" in self.leaves.plan["ops"][pod.op]):
+        if pod.may_schedule or (pod.op and "executor" in self.leaves.plan["ops"][pod.op]):
             # Kubernetes runs this hook for a deleted pod. Argo signals a stopped one directly.
             script["lifecycle"] = {"preStop": {"exec": {"command": [COMMAND[0], "-c", f"open({DELETED!r}, 'w')"]}}}
         loads, saves = self._artifacts()
@@ -90,7 +89,8 @@ class Leaf:
             "outputs": {"parameters": outputs, **({"artifacts": saves} if saves else {})},
             **fields,
         }
-        return merged(template, pod.settings.get("argo", {}).get("template", {}))  # type: ignore[no-any-return]
+        patch = {name: fields[name] for name in ("podSpecPatch",) if name in fields}  # It includes the user's.
+        return {**merged(template, pod.settings.get("argo", {}).get("template", {})), **patch}
 
     def _index(self) -> str:
         return tag(INDEX) if INDEX in self.parameters else ""
@@ -223,6 +223,14 @@ class Leaves:
             self.leaves[key] = Leaf(self, pod)
         self.leaves[key].use(pod, arguments)
         return self.leaves[key]
+
+
+def room_for_values(plan: Plan, pods: list[Pod], runtime: int) -> int:
+    """What is left of a template's 128 KiB, if it must hold `runtime` bytes beside its code."""
+    sizes = {key: cost(code.to_text(op["code"], lines=True)) for key, op in plan["ops"].items()}
+    calls = [{pod.op, *(node["op"] for node in walk(pod.nodes or []) if node["kind"] == "call")} for pod in pods]
+    embedded = min(max(sum(sizes[key] for key in keys if key) for keys in calls), _EMBEDDED)
+    return min(INTO_ONE_POD, (108 << 10) - runtime - embedded)
 
 
 def _output(name: str) -> Field:

@@ -72,3 +72,15 @@ def pods_at_least(steps: list[Step]) -> int:
         inner = (step.steps or step.inner()) if isinstance(step, Fan) else step.inner()
         total += isinstance(step, Pod) or items * pods_at_least(inner)
     return total
+
+
+def room_for_services(steps: list[Step], parallelism: int) -> int:
+    """How many services can be open at once. Argo counts them as running pods, so a map of them gets a limit."""
+    total = 0
+    for step in steps:
+        inner = room_for_services(step.inner(), parallelism)
+        if inner and isinstance(step, Fan):
+            step.settings = {"parallelism": parallelism, **step.settings}
+            inner *= step.settings["parallelism"]
+        total += inner + bool(isinstance(step, Nest) and step.service)
+    return total

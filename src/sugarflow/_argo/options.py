@@ -14,6 +14,10 @@ from .steps import Pod
 _MAX_BASES = 16
 
 
+class DoesNotFit(Exception):
+    """A workflow is beyond one of Argo's limits. The text says which, and what to do."""
+
+
 class Resumed:
     """What an earlier run offers. `settled` has the outputs that are sure to be reused, by call and index."""
 

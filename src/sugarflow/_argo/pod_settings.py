@@ -6,10 +6,13 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from .._ops.settings import merged
 from .._runtime.plan import IN_THE_RUNTIME
 from .._runtime.protocol import FAILED, HOME, RETRY
+from .options import DoesNotFit
 from .translate import quoted
 
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral_storage": "ephemeral-storage"}
@@ -22,6 +25,7 @@ _RESTRICTED_POD = {
 }
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _PLACEMENT = {"node_selector": "nodeSelector", "affinity": "affinity"}
+_BARE = "without quotes:"  # Starts a text in a patch that is a tag for a piece of JSON.
 _SERVICE_PORT = 8080
 _OF_THE_POD = ("fsGroup", "fsGroupChangePolicy", "supplementalGroups", "sysctls")
 _RENAMED = {
@@ -106,13 +110,31 @@ def pod_fields(settings: Mapping[str, Any], late: Mapping[str, int]) -> tuple[di
     if probe or settings.get("retry", {}).get("attempts") or "mutexes" in tags:
         template["retryStrategy"] = _retry(settings.get("retry", {}), probe)
     placement = {field: template.pop(field) for field in _PLACEMENT.values() if probe and field in template}
-    parts = [
-        f"\"{field}\": {{{{=retries == '0' ? 'null' : {quoted(json.dumps(it))}}}}}" for field, it in placement.items()
-    ]
-    parts += [json.dumps(patch)[1:-1]] * bool(patch)
-    if parts:
-        template["podSpecPatch"] = "{" + ", ".join(parts) + " }"
+    patch.update({field: _after_the_probe(quoted(json.dumps(it)), "null") for field, it in placement.items()})
+    if patch:
+        text = json.dumps(merged(patch, _users_patch(settings)))[:-1] + " }"
+        bare = rf'"{_BARE}(?:[^"\\]|\\.)*"'
+        template["podSpecPatch"] = re.sub(bare, lambda found: json.loads(found[0]).removeprefix(_BARE), text)
     return {**template, **locks(settings, late)}, script
+
+
+def _after_the_probe(code: str, nothing: str) -> str:
+    return f"{_BARE}{{{{=retries == '0' ? '{nothing}' : {code}}}}}"
+
+
+def _users_patch(settings: Mapping[str, Any]) -> dict[str, Any]:
+    text = settings.get("argo", {}).get("template", {}).get("podSpecPatch")
+    if not text:
+        return {}
+    import yaml
+
+    with suppress(yaml.YAMLError, AttributeError):
+        if isinstance(patch := yaml.safe_load(text), dict):
+            return patch
+    raise DoesNotFit(
+        "The podSpecPatch in argo= must merge with sugarflow's own, so give it as the text of a YAML or JSON "
+        "mapping, with quotes around any tag."
+    )
 
 
 def service_port(settings: Mapping[str, Any]) -> int:
@@ -158,17 +180,23 @@ def _resources(
     gpus = {kind: str(count) for kind, count in settings.get("gpu", {}).items() if count}
     amounts.update({"nvidia.com/gpu": tags["gpu"]} if "gpu" in tags else gpus)
     now: dict[str, str] = {}
-    later: dict[str, str] = {}
+    later: dict[str, str] = {}  # As code.
     for field, amount in ((field, amount) for field, amount in amounts.items() if amount):
-        sizes: list[str] = amount if type(amount) is list else [amount]
-        sizes = ["0"] * probe + sizes[: 1 + settings.get("retry", {}).get("attempts", 0)]
+        sizes = (amount if type(amount) is list else [amount])[: 1 + settings.get("retry", {}).get("attempts", 0)]
+        codes = [f"inputs.parameters['{it[:-2].rpartition('.')[2]}']" if "{" in it else quoted(it) for it in sizes]
         if len(sizes) > 1:
-            codes = [f"inputs.parameters['{it[:-2].rpartition('.')[2]}']" if "{" in it else quoted(it) for it in sizes]
-            later[field] = f"{{{{=[{', '.join(codes)}][min(asInt(retries), {len(sizes) - 1})]}}}}"
+            later[field] = f"[{', '.join(codes)}][min(asInt(retries){' - 1' * probe}, {len(sizes) - 1})]"
+        elif probe or "{" in sizes[0]:
+            later[field] = codes[0]
         else:
-            (later if "{" in sizes[0] else now)[field] = sizes[0]
+            now[field] = sizes[0]
     if later:  # A quantity with a tag in it is valid only inside a patch.
-        patch["containers"] = [{"name": container, "resources": {"requests": later, "limits": later}}]
+        tagged = {field: f"{{{{={code}}}}}" for field, code in later.items()}
+        resources: Any = {"requests": tagged, "limits": tagged}
+        if probe:  # It gets the namespace's defaults, since a request of 0 may be below its minimum.
+            table = "{" + ", ".join(f"{quoted(field)}: {code}" for field, code in later.items()) + " }"
+            resources = _after_the_probe(f"toJson({{'requests': {table}, 'limits': {table} }})", "{ }")
+        patch["containers"] = [{"name": container, "resources": resources}]
     return {"resources": {"requests": now, "limits": dict(now)}} if now else {}
 
 

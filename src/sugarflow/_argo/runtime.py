@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 
+from .._runtime.data import dumps
+from .._runtime.plan import Plan
 from .._runtime.protocol import HOME
+from .._runtime.shim import ON_DEMAND
+from .steps import Pod
+from .storage import kinds_in
 
 _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_runtime")
 _PREFIX = "SUGARFLOW_RUNTIME_"
@@ -34,6 +38,33 @@ _UNPACK = (
     'os.environ.update(json.loads(bz2.decompress(binascii.a2b_base64("{}")))); '
     f'exec(os.environ.pop("{START}"))'
 )
+
+
+def modules_for(plan: Plan, pods: list[Pod], *, resumed: bool) -> list[str]:
+    """The parts of the runtime that are imported only when they are needed."""
+    ops = plan["ops"].values()
+    kinds = {kind for op in ops for shape in (op["result"], *op["inputs"].values()) for kind in kinds_in(shape)}
+    code = "".join(
+        f"{op['target']} {text}" for op in ops for pieces in [[(0, "")], *op["code"].values()] for _, text in pieces
+    )
+    settings = {name for pod in pods for name, value in pod.settings.items() if value}
+    groups = any(pod.may_schedule for pod in pods)
+    wanted = {
+        "files": kinds & {"Path", "Any", "object"},
+        "objects": kinds & {"object", "field"},
+        "group": groups,
+        "worker": groups,
+        "ending": plan["on_exit"],
+        "packages": "requirements" in settings,
+        "reuse": "cache" in settings or resumed,
+        "commands": "command_image" in settings,
+        "executor": any("executor" in op for op in ops),
+        "handover": "native" in settings,
+        "remote": '["remote",' in dumps([plan["nodes"], plan["outputs"]]),
+    }
+    mentioned = [module for name, module in ON_DEMAND.items() if name in code and re.search(rf"\b{name}\b", code)]
+    named = re.findall(r"sugarflow\._runtime\.(\w+)", code + repr([op["inputs"] for op in ops]))
+    return [*(module for module, needed in wanted.items() if needed), *mentioned, *named]
 
 
 @cache
@@ -70,4 +101,4 @@ def compressed(modules: Iterable[str]) -> str:
     import base64
     import bz2
 
-    return _UNPACK.format(base64.b64encode(bz2.compress(json.dumps(environment(modules)).encode())).decode())
+    return _UNPACK.format(base64.b64encode(bz2.compress(dumps(environment(modules)).encode())).decode())

@@ -44,6 +44,11 @@ class Pod(Step):
         self.handing = ""  # "out" or "in", if it passes a file to or from a template that is not sugarflow's.
         self.helper_settings: Mapping[str, Any] = {}
 
+    @property
+    def may_schedule(self) -> bool:
+        """Whether it may run its ops in worker processes."""
+        return self.nodes is not None or bool(self.over or self.settings.get("timeout"))
+
     def reads(self) -> list[Expr]:
         return [*self.inputs.values(), *self.over.values(), *(expr for exprs in self.late.values() for expr in exprs)]
 

@@ -84,9 +84,9 @@ class Storage:
             counts += [len(self.places(name) or ())] if name in self.gathered else []
         return max(counts)
 
-    def budgets(self, steps: list[Step]) -> dict[str, int]:
+    def budgets(self, steps: list[Step], into_one_pod: int) -> dict[str, int]:
         """For each variable, the bytes that it may take as a parameter. In a map its pods divide that."""
-        budgets = {name: INTO_ONE_POD for name in self.shapes if not self.is_number(name)}
+        budgets = {name: into_one_pod for name in self.shapes if not self.is_number(name)}
         copies: Counter[str] = Counter()
         made_in: dict[str, int] = {}
 
@@ -94,7 +94,7 @@ class Storage:
             for step in steps:
                 used = [leaf for expr in step.reads() for leaf in leaves(expr)]
                 large = [leaf[1] for leaf in used if leaf[0] == "var" and leaf[1] in budgets]
-                room = INTO_ONE_POD + 8192 - sum(cost(leaf[1]) for leaf in used if leaf[0] == "text")
+                room = into_one_pod + 8192 - sum(cost(leaf[1]) for leaf in used if leaf[0] == "text")
                 for name in large:
                     copies[name] += turns * MAX_PODS ** (fans > made_in.get(name, 0))
                     budgets[name] = min(budgets[name], room // len(large)) if isinstance(step, Pod) else budgets[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,18 +11,17 @@ from .._runtime.blobs import Blobs
 from .._runtime.data import Data, describe
 from .._runtime.plan import Expr, Plan
 from .._runtime.protocol import ENDING
-from .._runtime.shim import ON_DEMAND
 from .._runtime.wire import parameter_names, to_text
 from . import calling, plain, runtime
 from .compile import Compiler
 from .dag import Dag, Source
-from .leaf import Leaves
-from .nesting import MAX_TASKS, pods_at_least, reshaped
-from .options import Options
+from .leaf import Leaves, room_for_values
+from .nesting import MAX_TASKS, pods_at_least, reshaped, room_for_services
+from .options import DoesNotFit, Options
 from .pod_settings import locks, run_volume
 from .prepare import Preparation, TooWide
 from .steps import Pod, walk
-from .storage import INTO_ONE_POD, kinds_in
+from .storage import INTO_ONE_POD
 from .templates import Templates
 from .translate import quoted
 from .uploads import Uploads
@@ -34,10 +32,6 @@ _FAILURES = (
     "toBase64(toJson(take(filter(fromJSON(fromJSON(workflow.failures)) ?? [], "
     "#.message != '' && !(#.message contains '(exit code 75)') && !(#.message endsWith '(caught)')), 25)))"
 )
-
-
-class DoesNotFit(Exception):
-    """A workflow is beyond one of Argo's limits. The text says which, and what to do."""
 
 
 class Compiled(NamedTuple):
@@ -65,9 +59,17 @@ def compile_plan(plan: Plan, blobs: Blobs, options: Options) -> Compiled:
 
 def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, generic: bool) -> Compiled:
     prepared = Preparation(plan, uploads, options.resumed)
-    storage, settings = prepared.storage, plan["settings"]
+    storage, settings = prepared.storage, dict(plan["settings"])
+    if "parallelism" in settings:
+        settings["parallelism"] += room_for_services(prepared.steps, settings["parallelism"])
     ending = [prepared.on_exit] if prepared.on_exit else []
-    budgets = storage.budgets([*prepared.steps, *ending])
+    pods = [step for step in walk([*prepared.steps, *ending]) if isinstance(step, Pod)]
+    modules = runtime.modules_for(prepared.plan, pods, resumed=bool(options.resumed))
+    # A patch in the spec would reach the pods of existing templates too, which may have no container `main`.
+    patched = not any(pod.settings.get("native", {}).get("kind") == "template" for pod in pods)
+    packed = runtime.compressed(modules) if options.callable or not patched else ""
+    room = room_for_values(prepared.plan, pods, len(packed)) if packed else INTO_ONE_POD
+    budgets = storage.budgets([*prepared.steps, *ending], room)
     compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, options, generic))
     names = parameter_names(plan["inputs"])
     input_budgets = {name: (budgets.get(it, 512), storage.spread.get(it)) for name, it in plan["inputs"].items()}
@@ -93,7 +95,6 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     templates = Templates([ENTRY, "on-exit"])
     templates.name(entry)
     handler = [{"name": "on-exit", "steps": [[templates.call(on_exit)]]}] if on_exit else []
-    pods = [step for step in walk([*prepared.steps, *ending]) if isinstance(step, Pod)]
     spec = {
         "entrypoint": ENTRY,
         **({"arguments": {"parameters": parameters}} if names else {}),
@@ -106,9 +107,8 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
         raise DoesNotFit(
             'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
         )
-    modules = _modules(prepared, pods, options)
-    if options.callable:
-        spec = calling.with_lent_runtime(spec, modules)
+    if packed:
+        spec = calling.with_lent_runtime(spec, packed, patched=patched)
     else:
         spec["podSpecPatch"] = runtime.pod_patch(runtime.environment(modules))
     _check_shape(spec["templates"], templates.depths[entry])
@@ -205,33 +205,6 @@ def _run_settings(settings: Mapping[str, Any], pods: list[Pod]) -> dict[str, Any
         **fields,
         **({"volumeClaimTemplates": claims, "volumeClaimGC": {"strategy": "OnWorkflowCompletion"}} if claims else {}),
     }
-
-
-def _modules(prepared: Preparation, pods: list[Pod], options: Options) -> list[str]:
-    """The parts of the runtime that are imported only when they are needed."""
-    ops = prepared.plan["ops"].values()
-    kinds = {kind for op in ops for shape in (op["result"], *op["inputs"].values()) for kind in kinds_in(shape)}
-    code = "".join(
-        f"{op['target']} {text}" for op in ops for pieces in [[(0, "")], *op["code"].values()] for _, text in pieces
-    )
-    settings = {name for pod in pods for name, value in pod.settings.items() if value}
-    groups = any(pod.nodes is not None or pod.over for pod in pods) or "timeout" in settings
-    wanted = {
-        "files": kinds & {"Path", "Any", "object"},
-        "objects": kinds & {"object", "field"},
-        "group": groups,
-        "worker": groups,
-        "ending": prepared.on_exit,
-        "packages": "requirements" in settings,
-        "reuse": "cache" in settings or options.resumed,
-        "commands": "command_image" in settings,
-        "executor": any("executor" in op for op in ops),
-        "handover": "native" in settings,
-        "remote": "['remote', " in repr([prepared.plan["nodes"], prepared.plan["outputs"]]),
-    }
-    mentioned = [module for name, module in ON_DEMAND.items() if name in code and re.search(rf"\b{name}\b", code)]
-    named = re.findall(r"sugarflow\._runtime\.(\w+)", code + repr([op["inputs"] for op in ops]))
-    return [*(module for module, needed in wanted.items() if needed), *mentioned, *named]
 
 
 def _check_shape(templates: list[dict[str, Any]], depth: int) -> None:
