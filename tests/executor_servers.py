@@ -89,6 +89,9 @@ class Servers:
         assert self.process.poll() is None and "Ray has ended" not in log, "the servers did not start"
         return "Ray runtime started" in log and "idle" in self.slurm("sinfo", "-h", code=None)
 
+    def host_key(self):
+        return (self.folder / "host_key.pub").read_text()
+
     def slurm(self, *words, code=0):
         inside = ["nsenter", "--target", self.process.pid, "--net", "--mount"]
         return command(*inside, *words, env=self.env, code=code).stdout

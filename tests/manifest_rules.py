@@ -20,8 +20,7 @@ def check_outputs_exist(spec):
             assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned)|sf-runtime", term) for term in terms), task
             needs = [term.partition(".")[0] for term in terms if "." in term]
             succeeded[name] = set(needs).union(*(succeeded[need] for need in needs))
-            # A hook may read its own task's record, since Argo waits for no output that a hook names.
-            for producer, output in _outputs_named(task) - {(name, "sf-record")}:
+            for producer, output in _outputs_named(task):
                 assert producer in succeeded[name], f"{name} may start without {producer}"
                 assert "withSequence" not in tasks[producer], f"{name} reads a fan-out, which may be empty"
                 assert _declares(templates, tasks[producer], output)

@@ -1,4 +1,4 @@
-"""The folder where runs and downloads are kept."""
+"""The folders where runs, downloads and passing files are kept."""
 
 from __future__ import annotations
 
@@ -18,6 +18,17 @@ def home(*, create: bool = True) -> str:
             raise SugarflowError(
                 f"Runs cannot be kept in {folder}: {error.strerror}. Set SUGARFLOW_HOME to another folder."
             ) from None
+    return folder
+
+
+def temporary_folder() -> str:
+    """A new one, which is removed when this process ends."""
+    import atexit
+    import shutil
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="sugarflow-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 
 

@@ -51,7 +51,8 @@ def local_runs() -> list[Listed]:
 def cluster_runs(cluster: Cluster | None) -> list[Listed]:
     from ._cluster.api import connect
     from ._cluster.nodes import seconds
-    from ._cluster.run import LABEL, PHASES
+    from ._cluster.run import PHASES
+    from ._render import LABEL
 
     api = connect(cluster)
     return [

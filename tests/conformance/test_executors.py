@@ -73,9 +73,8 @@ def places(unfused, servers, monkeypatch):
             fcntl.flock(lock, fcntl.LOCK_EX)
         port = stack.enter_context(servers.listening(port))
         common = {"python": sys.executable, "poll": 1}
-        slurm = SlurmWithPid(
-            host, port=port, user="root", key_file=KEY, folder=str(servers.jobs), queue="short", **common
-        )
+        login = {"port": port, "user": "root", "key_file": KEY, "host_key": servers.host_key()}
+        slurm = SlurmWithPid(host, folder=str(servers.jobs), queue="short", **login, **common)
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": Secret(secret, "token", "TEST_RAY_TOKEN")}
         yield {
             "slurm": {"image": IMAGE, "executor": slurm, "volumes": {KEY: Secret(secret, "key", "TEST_SSH_KEY")}},
@@ -211,6 +210,20 @@ def test_a_resume_collects_what_ended_meanwhile_and_a_lost_job_is_submitted_anew
     (tmp_path / "lost.enough").touch()
     assert dict(run.wait(PATIENCE).outputs) == {"attempt": 2, "squares": [4, 9]}
     assert "CANCELLED" in run.logs("linger")
+
+
+@pytest.mark.parametrize("unfused", ["local"], indirect=True)
+def test_a_host_must_be_known(unfused, places, servers, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    slurm = places["slurm"]["executor"]
+    right = " ".join(servers.host_key().split()[:2])
+    with Workflow("hosts", env={"MARK": "!"}) as wf:
+        wf.output("result", catch(shout).options(**places["slurm"])("a"))
+    for slurm.host_key in (None, servers.key.with_suffix(".pub").read_text()):
+        assert wf.run().result.failure.message.endswith(f'host_key="{right}"')
+    slurm.host_key = None
+    write(".ssh/known_hosts", f"[127.0.0.1]:{slurm.port} {right}\n")
+    assert wf.run().result.value == "A!"
 
 
 class Subprocess(Executor):

@@ -114,12 +114,12 @@ def test_the_cache_serves_later_runs(backend):
     assert "items/0" in ran(more)
     assert "items/1" in reused(more) or not (backend.is_local or backend.has_a_pod_a_step)
     if backend.has_a_pod_a_step:
-        asked = "jsonpath={.items[*].spec.containers[?(@.name=='main')].resources.limits} {.items[*].spec.nodeSelector}"
+        asked = "jsonpath={.items[*].spec.containers[?(@.name=='main')].resources.limits}"
         found = [
             kubectl("get", "pods", "-l", f"workflows.argoproj.io/workflow={it.name}", "-o", asked)
             for it in (first, again)
         ]
-        assert found == ['{"cpu":"100m","memory":"64Mi"} {"kubernetes.io/os":"linux"}', ""]
+        assert found == ['{"cpu":"100m","memory":"64Mi"}', ""]
 
 
 CACHED = """

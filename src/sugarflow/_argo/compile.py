@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._runtime.plan import MAX_BATCHES, MAX_PODS
-from .._runtime.protocol import BUCKET, CAUGHT, FAILURE, INDEX, OVER, RECORD, STEP
+from .._runtime.protocol import BUCKET, CAUGHT, FAILURE, INDEX, OVER, STEP
 from .._runtime.records import crash
 from .._runtime.wire import MARK, to_text
 from . import native
@@ -19,6 +19,7 @@ from .steps import Fan, Nest, Pod, Repeat, Step
 from .translate import quoted
 
 COUNT, TURN, STOP, DONE = "sf-count", "sf-turn", "sf-stop", "sf-done"
+_GO_ON = {"failed": True, "error": True}
 _ONE_LEVEL = 16  # A loop of more turns recurses on two levels, since Argo nests only 100 deep.
 
 
@@ -122,7 +123,7 @@ class Compiler:
     def _caught(self, dag: Dag, pod: Pod, address: str, arguments: dict[str, str]) -> None:
         """The only task of `dag`, since Argo allows `continueOn` only where there is no `depends`."""
         task = self._leaf(dag, pod, {**dag.place(address), CAUGHT: "yes", **arguments}, ())
-        dag.tasks[task]["continueOn"] = {"failed": True, "error": True}
+        dag.tasks[task]["continueOn"] = _GO_ON
         ok, error = _succeeded(task), crash("its pod was lost, or its process ended without a result")
         lost = to_text({"@record": "Failure", "step": "?", "error_type": error["type"], "message": error["message"]})
         lost = lost.replace('"?"', f'{{"@path":["{dag.step}{address}","{dag.index}"] }}')
@@ -161,8 +162,8 @@ class Compiler:
         else:
             self.fill(inner, nest.steps)
         for first in [name for name in inner.tasks if inner.daemon and name != inner.daemon][:1]:
-            # Argo 3.6 takes a service that ends early for a success, and omits the steps. This output then fails.
-            inner.output("sf-served", f"tasks['{first}'].status == 'Omitted' ? int('the service ended early') : ''")
+            # Argo 3.6 takes a service that ends early for a success, and omits the steps.
+            _require(inner, f"tasks['{first}'].status != 'Omitted'", "the service ended early")
         task = dag.add(nest.label, inner, {**dag.place(nest.address), **given}, needs)
         dag.adopt(task, inner)
         return task
@@ -173,10 +174,21 @@ class Compiler:
         self.fill(body, nest.steps)
         steps = dag.add("steps", body, dag.place(""))
         dag.adopt(steps, body)
-        last = self._pod(dag, pod, [steps])
-        call = {key: dag.tasks[last][key] for key in ("template", "arguments")}
-        dag.tasks[steps]["hooks"] = {"exit": {**call, "expression": f"!({_succeeded(steps)})"}}
-        dag.tasks[last]["hooks"] = {"exit": {**_if_interrupted(dag, last), "expression": f"!({_succeeded(last)})"}}
+        call = dag.tasks.pop(self._pod(dag, pod, [steps]))
+        # This DAG fails only at a stop, which cuts its pod short. A pod's own hook would not run then.
+        tried, address, pod.address = dag.inside(f"{pod.label}-cleanup"), pod.address, ""
+        task = self._pod(tried, pod, [])
+        tried.tasks[task]["continueOn"] = _GO_ON
+        tried.output(DONE, f"string({_succeeded(task)})")
+        last = dag.add(pod.label, tried, dag.place(address), [steps])
+        _require(dag, f"{Source.of_task(last, DONE).code} == 'true'", "the cleanup failed")
+        for name in (steps, last):
+            hook = {
+                "template": call["template"],
+                "arguments": call["arguments"],
+                "expression": f"!({_succeeded(name)})",
+            }
+            dag.tasks[name]["hooks"] = {"exit": hook}
 
     def _fan(self, dag: Dag, fan: Fan, needs: list[str]) -> str:
         wrapper, batch = dag.inside(f"{fan.label}-map"), fan.settings.get("batch")
@@ -271,14 +283,9 @@ class Compiler:
         return task
 
 
-def _if_interrupted(dag: Dag, task: str) -> dict[str, Any]:
-    """A hook that calls a task again, unless its op failed by itself. Only a hook's arguments see the task's record."""
-    again, given = dag.inside(f"{task}-again"), dag.tasks[task]["arguments"]
-    again.as_steps, again.inputs = True, dict.fromkeys([*given, WHEN])
-    again.add(task, dag.tasks[task]["template"], {name: tag(name) for name in given})
-    record = f"tasks['{task}'].outputs?.parameters?.['{RECORD}'] ?? ''"
-    wanted = f"""let record = {record}; string(!(record contains '"error":') || record contains '"type":"Stopped"')"""
-    return {"template": again, "arguments": {**given, WHEN: Source.of_code(wanted).tag}}
+def _require(dag: Dag, condition: str, otherwise: str) -> None:
+    """Fail a DAG without a pod, by an output that cannot be computed. Argo's message then shows `otherwise`."""
+    dag.output("sf-required", f"{condition} ? '' : string(int('{otherwise}'))")
 
 
 def _parallelism(step: Nest | Fan) -> dict[str, Any]:

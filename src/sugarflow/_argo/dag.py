@@ -73,7 +73,6 @@ class Dag:
         self.outputs: dict[str, dict[str, Any]] = {}
         self.fields: dict[str, Any] = {}
         self.daemon = ""  # The task of a service, which the others wait for.
-        self.as_steps = False  # After a stop, Argo runs no DAG, but still a template of steps.
         self.recursions = 0  # How often it may call itself.
 
     def inside(self, label: str, *, indexed: bool = False) -> Dag:
@@ -161,7 +160,7 @@ class Dag:
         elif WHEN in self.inputs:
             task["when"] = tag(WHEN)
         if isinstance(template, Dag):
-            captured = [pair for pair in template.captured.items() if pair[1] not in arguments]
+            captured = list(template.captured.items())
             arguments.update({parameter: self.source(variable).tag for variable, parameter in captured})
         self.tasks[name] = {**task, "arguments": arguments}
         return name

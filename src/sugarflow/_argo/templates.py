@@ -56,11 +56,10 @@ class Templates:
 
     def _dag(self, dag: Dag) -> dict[str, Any]:
         inputs = [{"name": name, **(more or {})} for name, more in dag.inputs.items()]
-        tasks = [self.call(task) for task in dag.tasks.values()]
         return {
             "name": "",
             **({"inputs": {"parameters": inputs}} if inputs else {}),
-            **({"steps": [tasks]} if dag.as_steps else {"dag": {"tasks": tasks}}),
+            "dag": {"tasks": [self.call(task) for task in dag.tasks.values()]},
             **({"outputs": {"parameters": list(dag.outputs.values())}} if dag.outputs else {}),
             **dag.fields,
         }

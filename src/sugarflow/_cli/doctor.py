@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from .._cluster.api import connect
+from .._cluster.run import ClusterRun
 from .._cluster.settings import Cluster
 from .._cluster.ways import Kubernetes
 from .._errors import ClusterError, SugarflowError
@@ -30,6 +31,12 @@ _NEEDED = [
     ("list", "", "pods", ""),
     ("get", "", "pods", "log"),
 ]
+_CLASHING_DEFAULTS = {
+    "podSpecPatch": "The controller has a default podSpecPatch, which the one with sugarflow's runtime replaces. "
+    'Repeat it in each workflow, as argo={"template": {"podSpecPatch": ...}}.',
+    "retryStrategy": "The controller has a default retryStrategy, which repeats whole blocks and final failures. "
+    'Turn it off in each workflow, with argo={"spec": {"retryStrategy": {"limit": "0"}}}.',
+}
 
 
 class _Doctor:
@@ -88,6 +95,20 @@ class _Doctor:
             )
         return f"Argo {found[1]}.{found[2]}{found[3]}" if found else "this build of Argo does not say"
 
+    def defaults(self) -> str:
+        """The controller writes its `workflowDefaults` into the spec of each run, here of one without a pod."""
+        spec = {"entrypoint": "main", "templates": [{"name": "main", "suspend": {"duration": "0"}}]}
+        metadata = {"generateName": "doctor-", "labels": {LABEL: "doctor"}}
+        manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
+        run: Run[Any] = Run(ClusterRun(self.api, self.api.create(manifest)))
+        self.runs.append(run)
+        with suppress(RunFailed, TimeoutError):
+            run.wait(self.patience)
+        spec = self.api.get(run.name)["spec"]
+        if clashes := [advice for field, advice in _CLASHING_DEFAULTS.items() if field in spec]:
+            raise SugarflowError(" ".join(clashes))
+        return "none of the controller's workflowDefaults clash"
+
     def store(self) -> str:
         with tempfile.TemporaryDirectory() as folder:
             sent = Path(folder, "doctor.txt")
@@ -120,7 +141,7 @@ class _Doctor:
 @json_option
 @cluster_options
 def doctor(timeout: float, as_json: bool, cluster: Cluster | None) -> None:
-    """Check the connection, permissions, Argo's version and the artifact store, with two tiny runs."""
+    """Check the connection, permissions, Argo's version and defaults, and the artifact store, with tiny runs."""
     examiner = _Doctor(cluster, timeout)
     results: dict[str, Any] = {}
     checks: list[tuple[str, Callable[[], str], str | None]] = [
@@ -128,6 +149,7 @@ def doctor(timeout: float, as_json: bool, cluster: Cluster | None) -> None:
         ("permissions", examiner.permissions, "connection"),
         ("run", examiner.run, "connection"),
         ("version", examiner.version, "run"),
+        ("defaults", examiner.defaults, "run"),
         ("store", examiner.store, "run"),
     ]
     try:

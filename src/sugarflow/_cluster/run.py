@@ -15,7 +15,6 @@ from typing import Any
 from .._argo.plain import as_typed, from_typed, output_text
 from .._errors import ClusterError
 from .._home import home
-from .._render import LABEL as LABEL
 from .._run import Lazy, Question, Status, is_within
 from .._runtime import wire
 from .._runtime.blobs import Blobs, MissingData

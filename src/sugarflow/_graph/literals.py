@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
+from .._home import temporary_folder
 from .._ops.annotations import Uncarriable, field_names, shape_of
 from .._ops.building import Wirable
 from .._ops.codecs import use_objects
@@ -37,14 +38,8 @@ def literal(name: str, value: object, shape: Shape) -> Expr:
 
 @cache
 def _folder_for_objects() -> str:
-    import atexit
-    import shutil
-    import tempfile
-
     use_objects()
-    folder = tempfile.mkdtemp(prefix="sugarflow-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    return temporary_folder()
 
 
 def with_files(data: Data, put: Callable[[str], Data]) -> Data:

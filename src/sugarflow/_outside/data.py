@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import SugarflowError
 from .._graph.flow import each
 from .._graph.refs import Ref, derived, lift, mistake
+from .._home import temporary_folder
 from .._ops.building import GLOBAL_CONTEXT, Misuse
 from .._ops.options import Secret
 from .._ops.settings import secret
@@ -35,7 +36,7 @@ def remote(uri: str, credentials: Variables | None = None) -> Path:
     Outside a workflow it is fetched at once, to a temporary folder.
     """
     if not GLOBAL_CONTEXT.builder:
-        return Path(runtime.download(_checked_now(uri, "remote"), _read_here(credentials), _temporary_folder()))
+        return Path(runtime.download(_checked_now(uri, "remote"), _read_here(credentials), temporary_folder()))
     where = _checked(uri, "remote")
     prefix, entries = _as_env(credentials)
     expr = ["remote", where._expr, ["lit", prefix], ["lit", entries]]
@@ -105,13 +106,3 @@ def _read_here(credentials: Variables | None) -> Credentials:
     prefix, entries = _as_env(credentials)
     values = {name: it if isinstance(it, str) else os.environ.get(it["local"]) for name, it in entries.items()}
     return Credentials({name.removeprefix(prefix): value for name, value in values.items() if value is not None})
-
-
-def _temporary_folder() -> str:
-    import atexit
-    import shutil
-    import tempfile
-
-    folder = tempfile.mkdtemp(prefix="sugarflow-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder

@@ -10,9 +10,9 @@ import shutil
 import sys
 import tarfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 from .api import FatalError, context
 from .executor import Executor, Job, JobLost, library
@@ -26,7 +26,8 @@ class Dispatcher(Executor):
     """Runs an op as a batch job: over SSH to `host`, or without one on the machine that runs the step.
 
     Each job gets a folder under `folder`, which the compute nodes must see. `key_file` is the mount path of a
-    Secret, or a file. `resources` and `ssh` are dpdispatcher's `resources` and `remote_profile`.
+    Secret, or a file. `host_key` is the host's public key, needed unless ~/.ssh/known_hosts has it.
+    `resources` and `ssh` are dpdispatcher's `resources` and `remote_profile`.
     """
 
     requirements = ("dpdispatcher>=1.1",)
@@ -42,6 +43,7 @@ class Dispatcher(Executor):
         user: str | None = None,
         port: int = 22,
         key_file: str | None = None,
+        host_key: str | None = None,
         ssh: Mapping[str, Any] | None = None,
         python: str = "python3",
         poll: float = 30,
@@ -56,11 +58,12 @@ class Dispatcher(Executor):
         if host and not user:
             raise ValueError(f"Dispatcher needs user=, the name to log in to {host} with")
         self.host, self.user, self.port, self.key_file, self.ssh = host, user, port, key_file, dict(ssh or {})
+        self.host_key = host_key
         self.folder, self.scheduler, self.python, self.poll = folder, scheduler, python, poll
         self.resources = {"queue_name": queue, **(resources or {})}
 
     def run(self, job: Job) -> None:
-        with closing(_Batch(self, job)) as batch:
+        with self._checking_the_host(), closing(_Batch(self, job)) as batch:
             if batch.find() and (not batch.has_ended() or batch.has(job.result)):
                 print(f"Attached to {self.scheduler} job {batch.entry.job_id}")
             else:
@@ -72,7 +75,7 @@ class Dispatcher(Executor):
             batch.collect()
 
     def cancel(self, job: Job) -> None:
-        with closing(_Batch(self, job)) as batch:
+        with self._checking_the_host(), closing(_Batch(self, job)) as batch:
             if batch.find():
                 batch.machine.kill(batch.entry)
                 print(f"Cancelled {self.scheduler} job {batch.entry.job_id}")
@@ -80,6 +83,31 @@ class Dispatcher(Executor):
                 while not batch.has_ended() and time.monotonic() < deadline:
                     time.sleep(1)
             batch.files.clean()
+
+    @contextmanager
+    def _checking_the_host(self) -> Iterator[None]:
+        """dpdispatcher would log in to whoever answers, and has no hook between the handshake and the password."""
+        paramiko = library("paramiko", "dispatcher")
+        handshake = paramiko.Transport.start_client
+
+        def checked(transport: Any, *args: Any, **kwargs: Any) -> None:
+            handshake(transport, *args, **kwargs)
+            key, known = transport.get_remote_server_key(), paramiko.HostKeys()
+            with suppress(FileNotFoundError):
+                known.load(os.path.expanduser("~/.ssh/known_hosts"))
+            name = self.host if self.port == 22 else f"[{self.host}]:{self.port}"
+            if not (key.get_base64() in self.host_key.split() if self.host_key else known.check(name, key)):
+                transport.close()
+                raise FatalError(
+                    f"{name} answered with a key that is {'not host_key=' if self.host_key else 'not known here'}. "
+                    f'If it is the right one, give Dispatcher host_key="{key.get_name()} {key.get_base64()}"'
+                )
+
+        paramiko.Transport.start_client = checked
+        try:
+            yield
+        finally:
+            paramiko.Transport.start_client = handshake
 
     def _machine(self, job: Job) -> dict[str, Any]:
         machine = {"batch_type": self.scheduler, "local_root": job.folder, "remote_root": self.folder}
