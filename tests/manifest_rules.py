@@ -17,8 +17,8 @@ def check_outputs_exist(spec):
         succeeded = {}  # For each task, those that are sure to have succeeded when it starts.
         for name, task in tasks.items():
             terms = task["depends"].split(" && ") if "depends" in task else []
-            assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned)|sf-runtime", term) for term in terms), task
-            needs = [term.partition(".")[0] for term in terms if "." in term]
+            assert all(re.fullmatch(r"[-\w]+\.(Succeeded|Daemoned|Omitted)|sf-runtime", term) for term in terms), task
+            needs = [term.partition(".")[0] for term in terms if term.endswith((".Succeeded", ".Daemoned"))]
             succeeded[name] = set(needs).union(*(succeeded[need] for need in needs))
             for producer, output in _outputs_named(task):
                 assert producer in succeeded[name], f"{name} may start without {producer}"

@@ -222,6 +222,7 @@ def test_a_stop_does_not_cut_a_cleanup_short(unfused):
     with suppress(RunFailed):
         run.wait(PATIENCE)
     assert "released" in run.logs()
+    assert run.steps["release_slowly"].status == "Succeeded"
 
 
 @op(retry=Retry(1, on=TransientError))

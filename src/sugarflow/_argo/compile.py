@@ -163,7 +163,7 @@ class Compiler:
             self.fill(inner, nest.steps)
         for first in [name for name in inner.tasks if inner.daemon and name != inner.daemon][:1]:
             # Argo 3.6 takes a service that ends early for a success, and omits the steps.
-            _require(inner, f"tasks['{first}'].status != 'Omitted'", "the service ended early")
+            native.fail_if(inner, f"{first}.Omitted", "true", "the service ended early")
         task = dag.add(nest.label, inner, {**dag.place(nest.address), **given}, needs)
         dag.adopt(task, inner)
         return task
@@ -181,7 +181,7 @@ class Compiler:
         tried.tasks[task]["continueOn"] = _GO_ON
         tried.output(DONE, f"string({_succeeded(task)})")
         last = dag.add(pod.label, tried, dag.place(address), [steps])
-        _require(dag, f"{Source.of_task(last, DONE).code} == 'true'", "the cleanup failed")
+        native.fail_if(dag, f"{last}.Succeeded", f"{Source.of_task(last, DONE).code} != 'true'", "the cleanup failed")
         for name in (steps, last):
             hook = {
                 "template": call["template"],
@@ -281,11 +281,6 @@ class Compiler:
         task = dag.add(repeat.label, wrapper, dag.place(repeat.address), needs)
         dag.adopt(task, wrapper)
         return task
-
-
-def _require(dag: Dag, condition: str, otherwise: str) -> None:
-    """Fail a DAG without a pod, by an output that cannot be computed. Argo's message then shows `otherwise`."""
-    dag.output("sf-required", f"{condition} ? '' : string(int('{otherwise}'))")
 
 
 def _parallelism(step: Nest | Fan) -> dict[str, Any]:

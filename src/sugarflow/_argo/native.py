@@ -1,4 +1,4 @@
-"""Steps that are not sugarflow's pods: approvals, and templates that exist already."""
+"""Steps that are not sugarflow's pods: approvals, checks, and templates that exist already."""
 
 from __future__ import annotations
 
@@ -33,6 +33,19 @@ class Approval:
         inputs = [*({"name": name} for name in self.inputs), {"name": SHAPE, "value": to_text(self.shape)}, field]
         outputs = [{"name": ANSWER, "valueFrom": {"supplied": {}}}]
         return {"name": self.name, "suspend": {}, "inputs": {"parameters": inputs}, "outputs": {"parameters": outputs}}
+
+
+class _Never:
+    label, name = "never-runs", ""
+
+    def template(self) -> dict[str, Any]:
+        return {"name": self.name, "suspend": {}}
+
+
+def fail_if(dag: Dag, depends: str, condition: str, cause: str) -> None:
+    """Fail a DAG without a pod, by a `when` that Argo cannot read. A failing output would hang the DAG around it."""
+    when = Source.of_code(f"{condition} ? '{cause}' : 'false'").tag
+    dag.tasks[dag.add("check", _Never(), {})].update(depends=depends, when=when)
 
 
 def _from_plain(source: Source, shape: Shape) -> Source:

@@ -20,6 +20,7 @@ OUTAGE_SECONDS = 300.0
 
 COMPLETED = "workflows.argoproj.io/completed"
 INSTANCE_ID = "workflows.argoproj.io/controller-instanceid"
+_UNFINISHED = ("Pending", "Running")
 SUBMISSION = "sugarflow/submission"
 # Kubernetes' own alphabet for generated names, which cannot spell words.
 SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -147,6 +148,18 @@ class Api:
     def logs(self, workflow: Json, node_id: str, *, follow: bool = False) -> Iterator[str]:
         """Yield what a pod node printed, without line ends. A pod that is gone or has not started gives nothing."""
         return pods.read_log(self.way, workflow, node_id, follow)
+
+    def has_late_cleanups(self, workflow: Json) -> bool:
+        """Argo may end a stopped run before a cleanup's pod starts. This gives such nodes the phases of their pods."""
+        late = [
+            it for it in workflow["status"]["nodes"].values() if it["type"] == "Pod" and it.get("phase") in _UNFINISHED
+        ]
+        if not isinstance(self.way, Kubernetes):
+            return False
+        for node in late:
+            pod = self.way.read("pods", pods.pod_name(workflow, node))
+            node["phase"] = pod["status"]["phase"] if pod else "Failed"
+        return any(node["phase"] in _UNFINISHED for node in late)
 
     def exists(self, resource: str, name: str) -> bool | None:
         """Say whether the namespace has an object, such as one of its "secrets", or None if that cannot be known."""

@@ -161,7 +161,7 @@ class Nodes:
         template = self.templates.get(task["template"], {})
         if (
             "withSequence" in task
-            or not task.get("arguments")
+            or not task.get("arguments", {}).get("parameters")
             or task["name"] in ("next", "limit")
             or self.is_helper({"templateName": task["template"]})
         ):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from .._argo.options import Resumed, base_of
-from .._errors import ClusterError, SugarflowError
+from .._errors import SugarflowError
 from .._runtime import wire
 from .._runtime.calls import Caller, Frames
 from .._runtime.data import Data
@@ -29,11 +28,7 @@ def resumed_from(
     """What the new run can take, and the records of the steps that it is sure to reuse."""
     if earlier.status() in ("Pending", "Running"):
         raise SugarflowError(f"The run {earlier.name} has not ended. Wait for it, or stop it first.")
-    line = [earlier]
-    with suppress(ClusterError):  # A run further back may have been deleted.
-        while name := line[0].resumed():
-            line.insert(0, ClusterRun(earlier.api, earlier.api.get(name)))
-    records = [record for run in line for record in run.records()]
+    records = [record for run in earlier.line() for record in run.records()]
     reusing.check_patterns(records)
     resumed = Resumed(earlier.origin(), calls_in(plan["nodes"]), reusing.keep, reusing.rerun)
     latest = {record["key"]: record for record in records if "key" in record}

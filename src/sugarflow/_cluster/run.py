@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,16 +72,13 @@ class ClusterRun:
         )
 
     def wait(self, timeout: float | None, changed: Callable[[], object]) -> None:
-        if self._ended():
-            return
         start = checked = time.monotonic()
         said: set[str] = set()
         self.watching = True
         try:
-            for workflow in self.api.watch(self.name):
-                self.workflow = workflow
+            for busy in self._progress():
                 changed()
-                if not self._ended() and timeout is not None and time.monotonic() - start > timeout:
+                if busy and timeout is not None and time.monotonic() - start > timeout:
                     raise TimeoutError(f"The run {self.name} is still running after {timeout:g} s.")
                 if time.monotonic() - checked > 10 and not self._ended():
                     checked = time.monotonic()
@@ -94,6 +91,15 @@ class ClusterRun:
         finally:
             self.watching = False
 
+    def _progress(self) -> Iterator[bool]:
+        """At each change and every few seconds: whether there is more to wait for."""
+        for workflow in () if self._ended() else self.api.watch(self.name):
+            self.workflow = workflow
+            yield not self._ended()
+        while self.workflow["spec"].get("shutdown") and self.api.has_late_cleanups(self.workflow):
+            yield True
+            time.sleep(1)
+
     def _noted(self, name: str) -> str:
         return str(self.workflow["metadata"].get("annotations", {}).get(name, ""))
 
@@ -103,8 +109,13 @@ class ClusterRun:
     def source(self) -> str:
         return self._noted(SOURCE)
 
-    def resumed(self) -> str:
-        return self._noted(RESUMED)
+    def line(self) -> list[ClusterRun]:
+        """The runs that this one resumed, oldest first, and then itself."""
+        line = [self]
+        with suppress(ClusterError):  # A run further back may have been deleted.
+            while name := line[0]._noted(RESUMED):
+                line.insert(0, ClusterRun(self.api, self.api.get(name)))
+        return line
 
     def origin(self) -> str:
         return self._noted(ORIGIN) or str(self.workflow["metadata"]["uid"])
@@ -213,7 +224,8 @@ class ClusterRun:
 
                 assert self.open
                 home()
-                self.store = self.store or self.open.enter_context(open_store(self.api, self.workflow))
+                if not self.store:
+                    self.store = self.open.enter_context(open_store(self.api, *(it.workflow for it in self.line())))
                 folder = os.path.join(self.blobs.root, digest(key)[:8])
                 self.listed[key, only] = self.store.download(key, Path(folder), only)
                 self.blobs.add_tree(folder)

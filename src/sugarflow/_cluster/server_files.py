@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
@@ -28,20 +28,24 @@ NO_UPLOAD = (
 )
 
 
+def _artifacts_of(workflow: Json, namespace: str) -> Iterator[tuple[str, str]]:
+    """The key of each folder that a pod saved, and its path on the server."""
+    metadata = workflow["metadata"]
+    # The Workflow itself may be deleted as soon as the archive has it.
+    archived = metadata.get("labels", {}).get(ARCHIVING) in ("Archived", "Persisted")
+    run = f"archived-workflows/{metadata['uid']}" if archived else f"workflows/{metadata['name']}"
+    for node in workflow.get("status", {}).get("nodes", {}).values():
+        for artifact in node.get("outputs", {}).get("artifacts", []) if node.get("type") == "Pod" else []:
+            path = f"/artifact-files/{namespace}/{run}/{node['id']}/outputs/{artifact['name']}/"
+            for kind, field in KEY_FIELDS.items():
+                if (key := artifact.get(kind, {}).get(field)) and "none" in artifact.get("archive", {}):
+                    yield key.strip("/") + "/", path
+
+
 class ServerFiles:
-    def __init__(self, way: Way, workflow: Json) -> None:
+    def __init__(self, way: Way, workflows: Iterable[Json]) -> None:
         self._transport = way.transport
-        self._artifacts: dict[str, str] = {}
-        metadata = workflow["metadata"]
-        # The Workflow itself may be deleted as soon as the archive has it.
-        archived = metadata.get("labels", {}).get(ARCHIVING) in ("Archived", "Persisted")
-        run = f"archived-workflows/{metadata['uid']}" if archived else f"workflows/{metadata['name']}"
-        base = f"/artifact-files/{way.namespace}/{run}"
-        for node in workflow.get("status", {}).get("nodes", {}).values():
-            for artifact in node.get("outputs", {}).get("artifacts", []) if node.get("type") == "Pod" else []:
-                for kind, field in KEY_FIELDS.items():
-                    if (key := artifact.get(kind, {}).get(field)) and "none" in artifact.get("archive", {}):
-                        self._artifacts[key.strip("/") + "/"] = f"{base}/{node['id']}/outputs/{artifact['name']}/"
+        self._artifacts = {key: path for it in workflows for key, path in _artifacts_of(it, way.namespace)}
 
     def upload(self, prefix: str, files: Mapping[str, Path]) -> None:
         if files:

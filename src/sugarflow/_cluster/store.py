@@ -33,15 +33,15 @@ class Files(Protocol):
 
 
 @contextmanager
-def open_store(api: Api, workflow: Json | None = None) -> Iterator[Files]:
-    """Open the store that `workflow` uses, or else the one that a new workflow would."""
+def open_store(api: Api, *workflows: Json) -> Iterator[Files]:
+    """Open the store of a line of resumed runs, or else the one that a new run would use."""
     if api.cluster.store:
         yield Bucket(api.cluster.store)
     elif isinstance(api.way, Kubernetes):
         with ExitStack() as stack:
-            yield _open_repository(api.way, workflow, stack)
-    elif workflow:
-        yield ServerFiles(api.way, workflow)
+            yield _open_repository(api.way, workflows[-1] if workflows else None, stack)
+    elif workflows:
+        yield ServerFiles(api.way, workflows)
     else:
         raise StoreForbidden(NO_UPLOAD)
 
