@@ -96,7 +96,7 @@ class ClusterRun:
         for workflow in () if self._ended() else self.api.watch(self.name):
             self.workflow = workflow
             yield not self._ended()
-        while self.workflow["spec"].get("shutdown") and self.api.has_late_cleanups(self.workflow):
+        while self.workflow.get("spec", {}).get("shutdown") and self.api.has_late_cleanups(self.workflow):
             yield True
             time.sleep(1)
 
