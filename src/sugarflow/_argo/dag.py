@@ -15,6 +15,7 @@ from .names import numbered, readable_name, tag
 from .translate import Translation, quoted
 
 WHEN = "sf-when"
+_NOT_IN_NAMES = re.compile(r"[^a-z0-9]+")
 _RESERVED = {
     "in",
     "not",
@@ -55,7 +56,7 @@ class Source(NamedTuple):
 
 def argo_name(label: str, taken: Container[str], reserved: Iterable[str] = ()) -> str:
     """A task or template name."""
-    base = re.sub(r"[^a-z0-9]+", "-", label.lower())[:40].strip("-") or "step"
+    base = _NOT_IN_NAMES.sub("-", label.lower())[:40].strip("-") or "step"
     base = f"op-{base}" if base[0].isdigit() else f"{base}-op" if base in reserved else base
     return numbered(base, taken)
 
@@ -153,7 +154,7 @@ class Dag:
         """Add a task. Only with `own` may it have a name that sugarflow's own tasks use."""
         name = argo_name(label, self.tasks, () if own else _RESERVED)
         task: dict[str, Any] = {"name": name, "template": template}
-        if depends := " && ".join(f"{need}.Succeeded" for need in needs):
+        if depends := " && ".join([f"{need}.Succeeded" for need in needs]):
             task["depends"] = depends
         elif self.daemon:
             task["depends"] = f"{self.daemon}.Daemoned"

@@ -15,7 +15,8 @@ from .leaf import Shared
 _BARE = re.compile(r"(?!(?i:[yn]|yes|no|on|off|true|false|null)$)[a-zA-Z/]").match
 _ONE_LINE = {"parameters", "env", "volumes", "volumeMounts"}
 _MAPPING = [yaml.MappingStartEvent(None, None, True, flow_style=flow) for flow in (False, True)]
-_MAPPING_END = yaml.MappingEndEvent()
+_SEQUENCE = [yaml.SequenceStartEvent(None, None, True, flow_style=flow) for flow in (False, True)]
+_MAPPING_END, _SEQUENCE_END = yaml.MappingEndEvent(), yaml.SequenceEndEvent()
 
 
 def to_yaml(manifests: Iterable[dict[str, Any]]) -> str:
@@ -48,38 +49,41 @@ class _Document:
                 else:
                     self.add(part, flow, name)
             events.append(_MAPPING_END)
-        elif isinstance(data, str):
-            events.append(self._text(data))
         elif isinstance(data, (list, tuple)):
-            events.append(yaml.SequenceStartEvent(None, None, True, flow_style=flow or key == "command"))
+            events.append(_SEQUENCE[flow or key == "command"])
             for part in data:
                 self.add(part, flow or (key in _ONE_LINE and _is_short(part)), "")
-            events.append(yaml.SequenceEndEvent())
+            events.append(_SEQUENCE_END)
+        elif isinstance(data, str):
+            events.append(self._shared(data) if isinstance(data, Shared) else self._text(str(data)))
         else:
             events.append(yaml.ScalarEvent(None, None, (True, False), "null" if data is None else repr(data).lower()))
 
     def _text(self, text: str) -> Any:
-        if isinstance(text, Shared) and text in self.shared:
-            first = self.shared[text]
-            if not first.anchor:
-                name = re.sub(
-                    r"\W",
-                    "-",
-                    (re.findall(r"(?m)^\s*(?:async def|def|class) (\w+)", text) or ["code"])[-1],
-                    flags=re.ASCII,
-                )
-                self.anchors[name] += 1
-                first.anchor = name if self.anchors[name] == 1 else f"{name}-{self.anchors[name]}"
-            return yaml.AliasEvent(first.anchor)
-        style = (
-            "|" if "\n" in text or (len(text) > 60 and "'" in text and not _BARE(text)) else "" if _BARE(text) else "'"
-        )
-        event = yaml.ScalarEvent(None, None, (True, True), str(text), style=style)
-        (self.shared if isinstance(text, Shared) else self.scalars)[text] = event
+        self.scalars[text] = event = _scalar(text)
         return event
+
+    def _shared(self, text: Shared) -> Any:
+        if text not in self.shared:
+            return self.shared.setdefault(text, _scalar(str(text)))
+        first = self.shared[text]
+        if not first.anchor:
+            defined = re.findall(r"(?m)^\s*(?:async def|def|class) (\w+)", text) or ["code"]
+            name = re.sub(r"\W", "-", defined[-1], flags=re.ASCII)
+            self.anchors[name] += 1
+            first.anchor = name if self.anchors[name] == 1 else f"{name}-{self.anchors[name]}"
+        return yaml.AliasEvent(first.anchor)
+
+
+def _scalar(text: str) -> Any:
+    style = "|" if "\n" in text else "" if _BARE(text) else "|" if len(text) > 60 and "'" in text else "'"
+    return yaml.ScalarEvent(None, None, (True, True), text, None, None, style)
 
 
 def _is_short(entry: Any) -> bool:
-    if not isinstance(entry, dict) or isinstance(entry.get("value"), Shared):
+    """Whether it is a mapping that reads well on one line."""
+    if not isinstance(entry, dict):
         return False
+    if len(entry) == 2 and "value" in entry:  # Most are, and `str` is slow.
+        return type(value := entry["value"]) is str and len(value) < 80 and "'" not in value
     return len(text := str(entry)) < 110 and text.count("'") < 14

@@ -55,14 +55,17 @@ class Leaf:
         self.calls: list[dict[str, str]] = []  # The arguments of each.
 
     def use(self, pod: Pod, arguments: dict[str, str]) -> None:
-        storage, names = self.leaves.storage, input_names(pod, self.leaves.plan)
-        keys = {names[name]: storage.keys_at_most(expr) for name, expr in pod.inputs.items()}
-        keys[OVER] = sum(map(storage.keys_at_most, pod.over.values()))
+        storage, names, counts = self.leaves.storage, input_names(pod, self.leaves.plan), self.parameters
         for name in arguments:
-            self.parameters[name] = max(self.parameters.get(name, 0), keys.get(name, 0))
-        outputs = {parameter: pod.outputs[field] for field, parameter in output_names(pod).items()}
-        for parameter, variable in {**({FAILURE: pod.catch[1]} if pod.catch else {}), **outputs}.items():
-            self.outputs.setdefault(parameter, []).append(variable)
+            counts.setdefault(name, 0)
+        for name, expr in pod.inputs.items():
+            counts[names[name]] = max(counts[names[name]], storage.keys_at_most(expr))
+        if pod.over:
+            counts[OVER] = max(counts[OVER], sum(map(storage.keys_at_most, pod.over.values())))
+        if pod.catch:
+            self.outputs.setdefault(FAILURE, []).append(pod.catch[1])
+        for field, parameter in output_names(pod).items():
+            self.outputs.setdefault(parameter, []).append(pod.outputs[field])
         self.calls.append(arguments)
 
     def template(self) -> Field:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 from .._runtime.plan import Plan
@@ -15,14 +15,14 @@ def tag(parameter: str) -> str:
     return f"{{{{inputs.parameters.{parameter}}}}}"
 
 
-def input_names(pod: Pod, plan: Plan) -> dict[str, str]:
+def input_names(pod: Pod, plan: Plan) -> Mapping[str, str]:
     """The parameter for each input of a pod."""
     if pod.nodes is not None:
         return readable_names(pod.inputs)
     return parameter_names(plan["ops"][pod.op]["inputs"] if pod.op else pod.inputs)
 
 
-def output_names(pod: Pod) -> dict[str, str]:
+def output_names(pod: Pod) -> Mapping[str, str]:
     """The parameter for each output of a pod."""
     return parameter_names(pod.outputs) if pod.nodes is None else readable_names(pod.outputs)
 

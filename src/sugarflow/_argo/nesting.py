@@ -42,12 +42,12 @@ def _in_parts(steps: list[Step]) -> list[Step]:
     """Steps of the same depth go together, so that few wait for a part that they have no need of."""
     depth: dict[Step, int] = {}
     for step in steps:
-        depth[step] = 1 + max((depth[need] for need in step.needs), default=0)
+        depth[step] = 1 + max([0, *map(depth.__getitem__, step.needs)])
     groups: list[list[Step]] = [[]]
     inputs: set[str] = set()
     for step in sorted(steps, key=depth.__getitem__):
         reads = {leaf[1] for it in walk([step]) for expr in it.reads() for leaf in leaves(expr) if leaf[0] == "var"}
-        if groups[-1] and (len(groups[-1]) == _PER_PART or len(inputs | reads) > _MAX_INPUTS):
+        if groups[-1] and (len(groups[-1]) == _PER_PART or len(inputs) + len(reads - inputs) > _MAX_INPUTS):
             groups.append([])
             inputs = set()
         groups[-1].append(step)

@@ -64,7 +64,7 @@ class Preparation:
     def _call(self, node: nodes.Call, level: Level, *, in_shares: bool = False) -> Pod:
         op = self.plan["ops"][node["op"]]
         pod = Pod(node["name"] or op["name"], address_of(node, ""), node["settings"])
-        crowd = large_literals(list(node["args"].values()))
+        crowd = large_literals(node["args"].values())
         pod.inputs = {
             name: self.values.narrow(self.values.bound(expr, level, crowd=crowd), level)
             for name, expr in node["args"].items()
@@ -76,8 +76,9 @@ class Preparation:
             self.values.late(node, level),
         )
         self._writes(pod, level.address)
-        self._native(pod, op, level)
-        if not in_shares:
+        if "native" in pod.settings:
+            self._native(pod, op, level)
+        elif pod.settings.get("cache") and not in_shares:
             self._cached(pod, level)
         self._settled(pod, level.address + pod.address)
         if pod.catch:
@@ -86,7 +87,7 @@ class Preparation:
 
     def _native(self, pod: Pod, op: nodes.Op, level: Level) -> None:
         """What is not sugarflow's pod cannot evaluate expressions, nor undo the escapes in text."""
-        kind, pod.helper_settings = pod.settings.get("native", {}).get("kind"), self.values.helper_settings
+        kind, pod.helper_settings = pod.settings["native"]["kind"], self.values.helper_settings
         for name, expr in pod.inputs.items() if kind in ("approval", "template") else ():
             shape = op["inputs"][name]
             if shape[0] != "Path":

@@ -6,6 +6,7 @@ Expressions here have one more kind, ["text", parameter text, length or None], f
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from .._runtime.plan import Expr, Node
@@ -50,7 +51,7 @@ class Pod(Step):
         return self.nodes is not None or bool(self.over or self.settings.get("timeout"))
 
     def reads(self) -> list[Expr]:
-        return [*self.inputs.values(), *self.over.values(), *(expr for exprs in self.late.values() for expr in exprs)]
+        return [*self.inputs.values(), *self.over.values(), *chain(*self.late.values())]
 
 
 class Nest(Step):

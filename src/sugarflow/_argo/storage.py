@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .._runtime.data import Shape
-from .._runtime.expressions import leaves
+from .._runtime.expressions import LEAVES, leaves
 from .._runtime.plan import MAX_PODS, Expr
 from .._runtime.wire import MARK, cost
 from .steps import Fan, Pod, Repeat, Step
@@ -44,7 +44,8 @@ class Storage:
         """The variable, and all that may be passed on as its value."""
         found: list[Expr] = [["var", variable]]
         for leaf in found:
-            found += [it for it in (self.chosen.get(leaf[1], ()) if leaf[0] == "var" else ()) if it not in found]
+            if leaf[0] == "var" and leaf[1] in self.chosen:
+                found += [it for it in self.chosen[leaf[1]] if it not in found]
         return found
 
     def places(self, variable: str) -> list[str] | None:
@@ -65,6 +66,8 @@ class Storage:
 
     def keys_at_most(self, expr: Expr) -> int:
         """How many store keys the text of `expr` can name."""
+        if expr[0] in LEAVES:
+            return self._keys(expr)
         others = numbers = 0
         for leaf in leaves(expr):
             if leaf[0] == "var" and leaf[1] in self.shapes and self.is_number(leaf[1]):
@@ -78,11 +81,12 @@ class Storage:
             return leaf[1].count(MARK) if leaf[0] == "text" else 0
         if leaf[1] not in self.shapes or not self.may_be_stored(leaf[1]):
             return 0
-        counts = [1]
+        most = 1
         for kind, name, *_ in self.behind(leaf[1]):
-            counts.append(name.count(MARK) if kind == "text" else 1 + (name in self.spread or name in self.earlier))
-            counts += [len(self.places(name) or ())] if name in self.gathered else []
-        return max(counts)
+            most = max(most, name.count(MARK) if kind == "text" else 1 + (name in self.spread or name in self.earlier))
+            if name in self.gathered:
+                most = max(most, len(self.places(name) or ()))
+        return most
 
     def budgets(self, steps: list[Step], into_one_pod: int) -> dict[str, int]:
         """For each variable, the bytes that it may take as a parameter. In a map its pods divide that."""
@@ -94,19 +98,20 @@ class Storage:
             for step in steps:
                 used = [leaf for expr in step.reads() for leaf in leaves(expr)]
                 large = [leaf[1] for leaf in used if leaf[0] == "var" and leaf[1] in budgets]
-                room = into_one_pod + 8192 - sum(cost(leaf[1]) for leaf in used if leaf[0] == "text")
                 for name in large:
                     copies[name] += turns * MAX_PODS ** (fans > made_in.get(name, 0))
-                    budgets[name] = min(budgets[name], room // len(large)) if isinstance(step, Pod) else budgets[name]
+                if large and isinstance(step, Pod):
+                    room = into_one_pod + 8192 - sum(cost(leaf[1]) for leaf in used if leaf[0] == "text")
+                    budgets.update({name: min(budgets[name], room // len(large)) for name in large})
                 made = step.outputs.values() if isinstance(step, Pod) else step.lists if isinstance(step, Fan) else ()
-                made_in.update(dict.fromkeys(made, fans))
-                copies.update(dict.fromkeys(made, turns))
-                visit(
-                    step.inner(),
-                    fans + isinstance(step, Fan),
-                    turns * (2 * step.limit if isinstance(step, Repeat) else 1),
-                )
-                made_in.update(dict.fromkeys(step.gather if isinstance(step, Fan) else (), fans))
+                for name in made:
+                    made_in[name] = fans
+                    copies[name] += turns
+                if isinstance(step, Fan):
+                    visit(step.inner(), fans + 1, turns)
+                    made_in.update(dict.fromkeys(step.gather, fans))
+                elif not isinstance(step, Pod):
+                    visit(step.inner(), fans, turns * (2 * step.limit if isinstance(step, Repeat) else 1))
 
         visit(steps, 0, 1)
         share = _IN_THE_STATUS // max(len(budgets), 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._runtime.data import Shape
@@ -153,12 +153,9 @@ class Values:
             self.storage.inline.update({it[1]: size for it in self.storage.behind(leaf[1])})
 
 
-def large_literals(exprs: list[Expr]) -> int:
-    return sum(
-        leaf[0] == "lit" and type(leaf[1]) in (str, list, dict) and len(to_text(leaf[1])) > 1024
-        for expr in exprs
-        for leaf in leaves(expr)
-    )
+def large_literals(exprs: Iterable[Expr]) -> int:
+    literals = [leaf[1] for expr in exprs for leaf in leaves(expr) if leaf[0] == "lit"]
+    return len([data for data in literals if type(data) in (str, list, dict) and len(to_text(data)) > 1024])
 
 
 def _is_plain_key(expr: Expr) -> bool:

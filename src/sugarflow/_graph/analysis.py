@@ -132,8 +132,8 @@ class Analysis:
 
     def _add_what_it_needs(self, node: Call, settings: dict[str, Any]) -> None:
         """The credentials of the remote data that it may read, and the packages of its executor."""
-        found = {name: it for ref in self.args[node].values() for name, it in credentials_in(ref._expr).items()}
-        settings.update({"env": {**settings.get("env", {}), **found}} if found else {})
+        for found in filter(None, [credentials_in(ref._expr) for ref in self.args[node].values()]):
+            settings["env"] = {**settings.get("env", {}), **found}
         if needed := getattr(settings.get("executor"), "requirements", ()):
             settings["requirements"] = [*settings.get("requirements", ()), *needed]
 

@@ -334,6 +334,8 @@ def _unknown(name: str, kind: Any) -> str:
 
 
 def layered(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    if not under or not over:
+        return {**under, **over}
     both = {name: {**under[name], **over[name]} for name in MERGED if name in under and name in over}
     if "argo" in under and "argo" in over:
         both["argo"] = merged(under["argo"], over["argo"])

@@ -10,7 +10,7 @@ import json
 import os
 import re
 from functools import lru_cache
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping
 
 from .blobs import Blobs
 from .data import Data, tag_of
@@ -61,14 +61,15 @@ def index_of(text: str) -> tuple[int, ...]:
     return tuple(int(part.partition("of")[0]) for part in text.split("/")[1:])
 
 
-@lru_cache(1024)
-def _is_valid(name: str) -> bool:
-    return bool(re.fullmatch(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", name, re.ASCII))
-
-
-def parameter_names(names: Iterable[str]) -> dict[str, str]:
+def parameter_names(names: Iterable[str]) -> Mapping[str, str]:
     """Names that Argo accepts. Those of sugarflow's own parameters start with "sf-"."""
-    return {name: name if _is_valid(name) else f"sf-{at}" for at, name in enumerate(names)}
+    return _parameter_names(*names)
+
+
+@lru_cache(1024)
+def _parameter_names(*names: str) -> Mapping[str, str]:
+    valid = r"(?!sf-)[a-zA-Z_][-\w]{0,62}"
+    return {name: name if re.fullmatch(valid, name, re.ASCII) else f"sf-{at}" for at, name in enumerate(names)}
 
 
 def cost(text: str) -> int:

@@ -16,21 +16,20 @@ from .statements import Change, Definition, Statement, dotted, statements_in
 if TYPE_CHECKING:
     from .module import Module
 
-_MUTATES = re.compile(
+# Left for `re` to compile, since most modules need none of them.
+_MUTATES = (
     r"(append|extend|pop)(left)?|insert|add|update|setdefault|pop(item)?|remove|discard|clear|sort|reverse|\w+_update"
 )
-_CONFIGURES = re.compile(
-    r"(?i)(manual_)?seed\w*|set\w*|use|\w*config\w*|\w*filter\w*|(register|enable|disable|init|add)\w*"
-)
-_ACTS_ON_THE_WORLD = re.compile(r"print|log|show|plot|post|notify|publish|submit|(save|send|upload|to_)\w*")
-_CHANGES_ITS_ARGUMENT = re.compile(r"next|shuffle|setattr|heap\w+|insort\w*")
-_SETS_VARIABLE = re.compile(r"""(?:environ(?:\.setdefault\(|\[)|putenv\()\s*["'](\w+)""")
-_CLIENT_SETTING = re.compile(r"environ\W.*\b(ARGO_|KUBECONFIG|SUGARFLOW_)")
+_CONFIGURES = r"(?i)(manual_)?seed\w*|set\w*|use|\w*config\w*|\w*filter\w*|(register|enable|disable|init|add)\w*"
+_ACTS_ON_THE_WORLD = r"print|log|show|plot|post|notify|publish|submit|(save|send|upload|to_)\w*"
+_CHANGES_ITS_ARGUMENT = r"next|shuffle|setattr|heap\w+|insort\w*"
+_SETS_VARIABLE = r"""(?:environ(?:\.setdefault\(|\[)|putenv\()\s*["'](\w+)"""
+_CLIENT_SETTING = r"environ\W.*\b(ARGO_|KUBECONFIG|SUGARFLOW_)"
 
 
 def changed_by(module: Module, statement: Statement) -> set[str]:
     """The module's own names, and other modules as "import name"."""
-    if _CLIENT_SETTING.search(statement.text) or any(map(SECRET_NAME.search, _variables(statement))):
+    if re.search(_CLIENT_SETTING, statement.text) or any(map(SECRET_NAME.search, _variables(statement))):
         return set()
     found = set(_changed(module, statement.changes, set()))
     if isinstance(statement.node, ast.ClassDef):
@@ -51,13 +50,13 @@ def _variables(statement: Statement) -> list[str]:
     """The environment variables that it may set as it runs."""
     if not any({"environ", "putenv"} & {it.name, *it.path} for it in statement.changes if not it.for_value):
         return []
-    return _SETS_VARIABLE.findall(statement.text) or re.findall(r"\b[A-Z][A-Z_0-9]+\b", statement.text)
+    return re.findall(_SETS_VARIABLE, statement.text) or re.findall(r"\b[A-Z][A-Z_0-9]+\b", statement.text)
 
 
 def _changed(module: Module, changes: list[Change], seen: set[Statement]) -> Iterator[str]:
     for change in changes:
         path, value = (change.name, *change.path), module.names.get(change.name)
-        if change.call and _CHANGES_ITS_ARGUMENT.fullmatch(path[-1]):
+        if change.call and re.fullmatch(_CHANGES_ITS_ARGUMENT, path[-1]):
             yield from (name for it in change.arguments for name in _sharing(module, (it,), set()))
         is_static = not change.path or isinstance(module.value_at(path[:-1]), (ModuleType, type))
         function = module.value_at(path) if change.call and is_static else None
@@ -125,7 +124,7 @@ def _call_changes(module: Module, value: Any, change: Change) -> bool:
     if not change.name or isinstance(value, (str, bytes, tuple, frozenset, int, float, os.PathLike)) or is_ours(value):
         return False
     if not change.path:  # Such as `seed(1)`, taken from a library.
-        return inspect.isroutine(value) and not change.for_value and bool(_CONFIGURES.fullmatch(last))
+        return inspect.isroutine(value) and not change.for_value and bool(re.fullmatch(_CONFIGURES, last))
     shared = getattr(module.value_at((change.name, *change.path)), "__self__", None) if "seed" in module.words else None
     if {type(value).__name__, type(shared).__name__} & {"Random", "RandomState", "Generator"}:  # A draw moves it on.
         return True
@@ -133,13 +132,13 @@ def _call_changes(module: Module, value: Any, change: Change) -> bool:
         return True
     if change.for_value:
         return not isinstance(value, ModuleType) and (
-            bool(_MUTATES.fullmatch(last)) or _sets_attributes(module, type(value), last)
+            bool(re.fullmatch(_MUTATES, last)) or _sets_attributes(module, type(value), last)
         )
     if isinstance(value, ModuleType) and len(change.path) == 1:  # os.remove() acts on the world, not on `os`.
-        return bool(_CONFIGURES.fullmatch(last))
+        return bool(re.fullmatch(_CONFIGURES, last))
     if isinstance(value, (ModuleType, type, list, dict, set)) or value is None or is_logger(value):
-        return bool(_CONFIGURES.fullmatch(last) or _MUTATES.fullmatch(last))
-    return not _ACTS_ON_THE_WORLD.fullmatch(last) or _sets_attributes(module, type(value), last)
+        return bool(re.fullmatch(_CONFIGURES, last) or re.fullmatch(_MUTATES, last))
+    return not re.fullmatch(_ACTS_ON_THE_WORLD, last) or _sets_attributes(module, type(value), last)
 
 
 def _sets_attributes(module: Module, cls: type, name: str) -> bool:
@@ -148,7 +147,7 @@ def _sets_attributes(module: Module, cls: type, name: str) -> bool:
     home = module.module_of(method) if isinstance(method, FunctionType) else None
     node = home and home.sources[-1].definition(method.__qualname__, method.__code__.co_firstlineno)
     changes = Statement(home.sources[-1], node).body_changes if home and node else []
-    return any(not it.call or _MUTATES.fullmatch((it.name, *it.path)[-1]) for it in changes)
+    return any(not it.call or re.fullmatch(_MUTATES, (it.name, *it.path)[-1]) for it in changes)
 
 
 def is_logger(value: Any) -> bool:

@@ -36,11 +36,8 @@ class Shipper:
         return {call: self._once(*found) for call, found in calls.items()}
 
     def _once(self, definition: Definition, settings: Mapping[str, Any]) -> Shipped:
-        key = (
-            definition,
-            id(settings.get("executor")),
-            *(tuple(settings.get(name, ())) for name in ("include", "python_packages")),
-        )
+        files = tuple(settings.get("include", ())), tuple(settings.get("python_packages", ()))
+        key = definition, id(settings.get("executor")), files
         if key not in self.done:
             self.done[key] = self._ship(definition, settings)
         return self.done[key]
