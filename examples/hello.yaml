@@ -365,8 +365,9 @@ spec:
                   os._exit(code)
 
               try:
-                  _thread.start_new_thread(give_up, ())
-                  atexit._run_exitfuncs()  # Loggers and experiment trackers flush here.
+                  if atexit._ncallbacks():  # Loggers and experiment trackers flush there.
+                      _thread.start_new_thread(give_up, ())
+                      atexit._run_exitfuncs()
                   sys.stdout.flush()
                   sys.stderr.flush()
               finally:
@@ -2290,7 +2291,7 @@ spec:
           import os
           import re
           from functools import lru_cache
-          from typing import Any, Iterable
+          from typing import Any, Iterable, Mapping
 
           from .blobs import Blobs
           from .data import Data, tag_of
@@ -2341,14 +2342,15 @@ spec:
               return tuple(int(part.partition("of")[0]) for part in text.split("/")[1:])
 
 
-          @lru_cache(1024)
-          def _is_valid(name: str) -> bool:
-              return bool(re.fullmatch(r"(?!sf-)[a-zA-Z_][-\w]{0,62}", name, re.ASCII))
-
-
-          def parameter_names(names: Iterable[str]) -> dict[str, str]:
+          def parameter_names(names: Iterable[str]) -> Mapping[str, str]:
               """Names that Argo accepts. Those of sugarflow's own parameters start with "sf-"."""
-              return {name: name if _is_valid(name) else f"sf-{at}" for at, name in enumerate(names)}
+              return _parameter_names(*names)
+
+
+          @lru_cache(1024)
+          def _parameter_names(*names: str) -> Mapping[str, str]:
+              valid = r"(?!sf-)[a-zA-Z_][-\w]{0,62}"
+              return {name: name if re.fullmatch(valid, name, re.ASCII) else f"sf-{at}" for at, name in enumerate(names)}
 
 
           def cost(text: str) -> int:

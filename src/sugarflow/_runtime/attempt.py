@@ -169,8 +169,9 @@ def leave(code: int) -> None:
         os._exit(code)
 
     try:
-        _thread.start_new_thread(give_up, ())
-        atexit._run_exitfuncs()  # Loggers and experiment trackers flush here.
+        if atexit._ncallbacks():  # Loggers and experiment trackers flush there.
+            _thread.start_new_thread(give_up, ())
+            atexit._run_exitfuncs()
         sys.stdout.flush()
         sys.stderr.flush()
     finally:

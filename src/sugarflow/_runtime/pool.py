@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any, Callable, Iterator
 
 from .attempt import remove_tree
@@ -108,6 +109,9 @@ class Pool:
         self.running: set[_Running] = set()
         self.changed = threading.Condition()
         self.stopping, self.closed = threading.Event(), threading.Event()
+        self.used: SimpleQueue[str] = SimpleQueue()  # Folders, which are removed while the next job runs.
+        self.sweeper = threading.Thread(target=self._sweep, daemon=True)
+        self.sweeper.start()
         threading.Thread(target=self._follow_logs, daemon=True).start()
 
     def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
@@ -139,7 +143,7 @@ class Pool:
                 self.running.remove(running)
                 self.idle += [running.worker] * reusable
                 self.changed.notify_all()
-            remove_tree(job["scratch"])
+            self.used.put(job["scratch"])
 
     def _has_room(self, needs: dict[str, float]) -> bool:
         """A job that asks for more than there is runs alone. A service waits for nothing, since steps wait for it."""
@@ -202,6 +206,11 @@ class Pool:
             error = stopped() if self.stopping.is_set() and not running.protected else error
             yield {"started": started, "finished": time.time(), "error": error, "log": log}
 
+    def _sweep(self) -> None:
+        for folder in iter(self.used.get, ""):
+            with suppress(OSError):
+                remove_tree(folder)
+
     def _follow_logs(self) -> None:
         seen: list[tuple[_Running, int, int]] = []
         while not self.closed.wait(0.1):
@@ -236,6 +245,8 @@ class Pool:
             worker.close()
         for worker in idle:
             worker.replies.close()
+        self.used.put("")
+        self.sweeper.join()
 
 
 def _if_disk_is_full(folder: str) -> str:

@@ -1,4 +1,4 @@
-"""A worker process. It forks once for each job, so that no job sees what another did; without fork it takes one job.
+"""A worker process. It forks for each job, so that no job sees what another did; without fork it takes one job.
 
 It reads JSON lines, each a job or a signal's number, and writes a line for each result and for each job's end.
 """
@@ -47,18 +47,16 @@ def serve() -> None:
             if child:
                 os.killpg(child, number)
 
+    spare, handover = _fork(replies)
     for line in _lines_and_wakings(commands.fileno()):
         if line.startswith(b"{"):
-            child = os.fork()
-            with suppress(OSError):  # Both sides ask, since either may run first.
-                os.setpgid(child, child)
-            if not child:
-                signal.set_wakeup_fd(-1)
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                _work(line, replies)
+            child = spare
+            with suppress(OSError), handover:  # If it was killed while it waited, the job counts as crashed.
+                handover.write(line)
+            spare, handover = _fork(replies)
         elif line:
             send(int(line))
-        elif child and (waited := os.waitpid(child, os.WNOHANG))[0]:
+        if child and (waited := os.waitpid(child, os.WNOHANG))[0]:
             send(signal.SIGKILL)  # What the op left running.
             child, status = 0, waited[1]
             ended = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -66,6 +64,23 @@ def serve() -> None:
                 os.write(replies.fileno(), b"\n%d\n" % ended)
     send(signal.SIGKILL)  # The runner is gone.
     os._exit(0)
+
+
+def _fork(replies: IO[bytes]) -> tuple[int, IO[bytes]]:
+    """A process that waits for its job, and the pipe to it. It is made ahead, while the job before it runs."""
+    given, handover = os.pipe()
+    pid = os.fork()
+    with suppress(OSError):  # Both sides ask, since either may run first.
+        os.setpgid(pid, pid)
+    if not pid:
+        os.close(handover)
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with open(given, "rb") as pipe:
+            line = pipe.read()
+        _work(line, replies) if line else os._exit(0)
+    os.close(given)
+    return pid, open(handover, "wb")
 
 
 def _lines_and_wakings(commands: int) -> Iterator[bytes]:
