@@ -92,7 +92,9 @@ spec:
           import os, sys
           top = "/sugarflow/runtime"
           os.makedirs(top + "/sugarflow/_runtime")
-          files = {"__init__": "from ._runtime.shim import NAMES; globals().update(NAMES)", "_runtime/__init__": ""}
+          # The largest module is compiled first, so that the others reuse that memory.
+          files = {"__init__": "from ._runtime import values as _, shim; globals().update(shim.NAMES); del shim"}
+          files["_runtime/__init__"] = ""
           for name in [name for name in os.environ if name.startswith("SUGARFLOW_RUNTIME_")]:
               files["_runtime/" + name[18:]] = os.environ.pop(name)
           for name, text in files.items():

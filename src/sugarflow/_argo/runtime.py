@@ -22,7 +22,9 @@ _START = f"""\
 import os, sys
 top = "{HOME}/runtime"
 os.makedirs(top + "/sugarflow/_runtime")
-files = {{"__init__": "from ._runtime.shim import NAMES; globals().update(NAMES)", "_runtime/__init__": ""}}
+# The largest module is compiled first, so that the others reuse that memory.
+files = {{"__init__": "from ._runtime import values as _, shim; globals().update(shim.NAMES); del shim"}}
+files["_runtime/__init__"] = ""
 for name in [name for name in os.environ if name.startswith("{_PREFIX}")]:
     files["_runtime/" + name[{len(_PREFIX)}:]] = os.environ.pop(name)
 for name, text in files.items():
