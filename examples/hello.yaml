@@ -686,7 +686,12 @@ spec:
           Data = Any
           Shape = List[Any]  # An annotation as plain data, such as ["list", ["int"]].
 
-          dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+          _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+          def dumps(data: Data) -> str:
+              # For anything but text, `json` first builds an encoder, which takes twenty times as long as writing an int.
+              return str(data) if type(data) is int else _encode(data)
 
 
           def digest(text: str) -> str:
@@ -1219,10 +1224,9 @@ spec:
               output_shapes: dict[str, Shape]
               result: Shape  # How the outputs make up the result.
               on_exit: Call | None
-              settings: dict[
-                  str, Any
-              ]  # Here as in a block or map, "pod" has those of the one pod that all its steps could share.
+              settings: dict[str, Any]  # As in a block or map, "pod" has those of the one pod that its steps could share.
               late: dict[str, list[Expr]]
+              reads_remote: bool
 
 
           def children(node: Node) -> list[Node]:

@@ -199,8 +199,6 @@ class Workflow(Wirable):
 
     def _local(self, inputs: Inputs, options: RunOptions) -> Runner:
         reusing, inline = self._starting(options, RunOptions), options.get("inline", False)
-        from ._local.runner import Runner
-
         check = partial(
             self._checked,
             inputs=inputs or {},
@@ -208,7 +206,10 @@ class Workflow(Wirable):
             shipping=not inline,
             replace=options.get("replace", {}),
         )
-        return Runner(check, inline=inline, reusing=reusing, redirect=options.get("redirect", {}))
+        with _without_collecting():
+            from ._local.runner import Runner
+
+            return Runner(check, inline=inline, reusing=reusing, redirect=options.get("redirect", {}))
 
 
 class WorkflowFunction(Mappable[P, R_co], Workflow):
@@ -263,7 +264,7 @@ def workflow(fn: Any = None, /, *, name: str | None = None, **settings: Any) -> 
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Checking and rendering make many objects and no garbage cycles. Looking for those takes a fifth of the time."""
+    """Checking and rendering make many objects and few garbage cycles. Looking for those takes a fifth of the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:

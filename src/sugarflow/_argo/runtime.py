@@ -62,7 +62,7 @@ def modules_for(plan: Plan, pods: list[Pod], *, resumed: bool) -> list[str]:
         "commands": "command_image" in settings,
         "executor": any("executor" in op for op in ops),
         "handover": "native" in settings,
-        "remote": '["remote",' in dumps([plan["nodes"], plan["outputs"]]),
+        "remote": plan["reads_remote"],
     }
     mentioned = [module for name, module in ON_DEMAND.items() if name in code and re.search(rf"\b{name}\b", code)]
     named = re.findall(r"sugarflow\._runtime\.(\w+)", code + repr([op["inputs"] for op in ops]))

@@ -112,6 +112,7 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     else:
         spec["podSpecPatch"] = runtime.pod_patch(runtime.environment(modules))
     _check_shape(spec["templates"], templates.depths[entry])
+    compiler.leaves.leaves.clear()  # They refer back to it, and a cycle would keep the whole plan for the collector.
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
 
 

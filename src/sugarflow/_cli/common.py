@@ -7,13 +7,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._errors import SugarflowError
-from .._run import Run
-from .._runtime.data import Shape
+
+if TYPE_CHECKING:
+    from .._run import Run
+    from .._runtime.data import Shape
 
 Command = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")

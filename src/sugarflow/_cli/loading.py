@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
@@ -131,6 +130,8 @@ def _load(source: str) -> tuple[ModuleType, Workflow | None]:
                 raise SugarflowError(f"{source} has the name of another module, {name}. Rename the file.")
         return sys.modules[name], None
     except _Started as started:
+        import traceback
+
         frames = [
             (frame, line)
             for frame, line in traceback.walk_tb(started.__traceback__)

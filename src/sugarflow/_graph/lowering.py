@@ -59,6 +59,7 @@ class _Lowering:
         self.shapes: dict[str, Shape] = {}
         self.lineage: dict[str, str] = {}  # By variable: a name that depends only on the data flow.
         self.used_ops: dict[str, plan.Op] = {}
+        self.reads_remote = False
 
     def plan(self, name: str) -> plan.Plan:
         analysis, graph = self.analysis, self.analysis.graph
@@ -92,6 +93,7 @@ class _Lowering:
             "on_exit": on_exit,
             "settings": settings,
             "late": late,
+            "reads_remote": self.reads_remote,
         }
 
     def _name(self, nodes: list[Node]) -> None:
@@ -243,6 +245,7 @@ class _Lowering:
             inner = [self._expr(part, {**bound, **names}) for part in expr[2:4]]
             return [kind, list(names.values()), *inner, *(self._expr(source, bound) for source in expr[4:])]
         if kind == "remote":
+            self.reads_remote = True
             return [kind, self._expr(expr[1], bound), expr[2]]
         if kind == "outcome":
             ok, value, failure = (self._expr(part, bound) for part in (expr[1], [*expr[2][:3], NONE], expr[3]))

@@ -9,7 +9,12 @@ from typing import Any, List
 Data = Any
 Shape = List[Any]  # An annotation as plain data, such as ["list", ["int"]].
 
-dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def dumps(data: Data) -> str:
+    # For anything but text, `json` first builds an encoder, which takes twenty times as long as writing an int.
+    return str(data) if type(data) is int else _encode(data)
 
 
 def digest(text: str) -> str:

@@ -110,10 +110,9 @@ class Plan(TypedDict):
     output_shapes: dict[str, Shape]
     result: Shape  # How the outputs make up the result.
     on_exit: Call | None
-    settings: dict[
-        str, Any
-    ]  # Here as in a block or map, "pod" has those of the one pod that all its steps could share.
+    settings: dict[str, Any]  # As in a block or map, "pod" has those of the one pod that its steps could share.
     late: dict[str, list[Expr]]
+    reads_remote: bool
 
 
 def children(node: Node) -> list[Node]:

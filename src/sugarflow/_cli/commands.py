@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import os
 import sys
 from importlib import import_module
@@ -11,7 +9,6 @@ from importlib import import_module
 import click
 
 from .._errors import ClusterError, SugarflowError, is_ours
-from .._run import RunFailed
 
 # Each module is imported only for its own commands, to keep the start quick.
 _COMMANDS = {
@@ -52,10 +49,7 @@ def cli() -> None:
     """
 
 
-def main() -> None:
-    # Graphs and records hold few cycles, and looking for them takes a tenth of a large job's time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+def run_command() -> None:
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
     for stream in (sys.stdout, sys.stderr):
@@ -68,6 +62,8 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except SugarflowError as error:
+        from .._run import RunFailed
+
         print(error, file=sys.stderr)
         sys.exit(1 if isinstance(error, RunFailed) else 3 if isinstance(error, ClusterError) else 2)
     except Exception as error:
