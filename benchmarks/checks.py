@@ -44,10 +44,11 @@ def graph_has(steps: int) -> Check:
     return lambda output: _compare("number of steps", len(set(re.findall(r"\badd(?:-\d+)?\b", output))), steps)
 
 
-def status_has(items: int) -> Check:
-    return lambda output: _compare("number of items", re.findall(r"(\d+)/\d+ done", output), [str(items)])
+def status_has(*items: int) -> Check:
+    """How many items of each mapped op have succeeded."""
+    return lambda output: _compare("number of items", tuple(map(int, re.findall(r"(\d+) of \d+ succ", output))), items)
 
 
-def _compare(what: str, found: object, expected: int) -> None:
+def _compare(what: str, found: object, expected: object) -> None:
     if found != expected:
         raise JobFailed(f"the {what} is {found!r}, not {expected}")

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from checks import Check, map_result, result_is
-from environments import HERE, command_line, script
+from checks import Check, map_result, result_is, status_has
+from environments import HERE, command_line, program, script
 from measuring import TIME_LIMIT, Job, JobFailed, medians, record_failure, seconds
 from tables import WAYS, duration, memory, print_table, ratio, verdict
 
@@ -81,6 +81,8 @@ def report(quick: bool, repeats: int) -> None:
         record_failure("the runtime's cost in a pod", error)
         rows = [["failed", *"-----"]]
     print_table(["A trivial step in a pod", "Bare Python", "sugarflow", "More", "Target", "Met"], rows)
+    nodes = 50 if quick else 5000
+    print_table(["Job", "sugarflow"], [[f"status of a run of {nodes:,} nodes", duration(_status(nodes))]])
 
 
 def _compared(
@@ -141,6 +143,16 @@ def _runtime_cost(repeats: int) -> list[list[str]]:
         return [title, show(bare), show(ours), show(ours - bare), f"under {show(limit)}", verdict(ours - bare < limit)]
 
     return [row(f"time, median of {repeats}", 1, duration, 0.06), row("peak memory", 2, memory, 10)]
+
+
+def _status(nodes: int) -> float | None:
+    with _temporary_name() as name:
+        submit = command_line("submit", "mostly_skipped", "--wait", file="at_scale.py")
+        if medians("a run of many nodes", {"submit": Job(submit, nodes, None, {"WORKFLOW_NAME": name})}, 1)["submit"]:
+            run = _named("workflows", name)[0].partition("/")[2]
+            job = Job([program("sugarflow", "sugarflow"), "status", run], check=status_has(5, 5, 5))
+            return medians("its status", {"status": job}, 5)["status"]
+    return None
 
 
 @contextmanager

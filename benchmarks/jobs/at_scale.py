@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from sugarflow import loop, op, workflow
+from sugarflow import argo_range, each, loop, op, when, workflow
 
 SIZE = int(os.environ["SIZE"])
 MEGABYTE = 1_000_000
@@ -118,3 +118,14 @@ def nesting() -> int:
     for _ in range(SIZE - 1):
         outermost = around(outermost)
     return outermost(0)
+
+
+@workflow(name=os.environ.get("WORKFLOW_NAME"))
+def mostly_skipped() -> None:
+    """Five of Argo's nodes for each item, and few pods. The second image keeps the items from sharing a pod."""
+
+    def item(number: int) -> None:
+        with when(number < 5):
+            increment.options(image="python:3.11")(increment(increment(number)))
+
+    each(item, argo_range(SIZE // 5))
