@@ -10,7 +10,7 @@ SOURCE = ROOT / "src/sugarflow"
 LAYERS = """
     _runtime
     _errors _lengths
-    _home _ops
+    _documents _home _ops
     _graph _shipping _argo _inputs _download _pictures
     _outside _planning _run _starting
     _render

@@ -6,10 +6,10 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ._documents import Bare, parsed_file, parsed_json, parsed_yaml
 from ._errors import SugarflowError, suggest
 from ._ops.shapes import fields_of, members
 from ._runtime import scalars
@@ -35,10 +35,6 @@ _HOW = {
 _MAX_PARTS = 5_000_000
 
 
-class _Bare(str):
-    """A scalar that was written without quotes."""
-
-
 class _Unreadable(Exception):
     pass
 
@@ -47,7 +43,7 @@ def read_inputs(pairs: Sequence[str], file: str | None, shapes: Mapping[str, Sha
     """`-p` wins over the file. Its relative paths start at the current folder, and the file's at the file."""
     given: dict[str, tuple[Any, str, str]] = {}
     if file:
-        tree = _parsed_file(file)
+        tree = parsed_file(file)
         if not isinstance(tree, dict):
             raise SugarflowError(f"{file} must map each input's name to its value, as in `name: value`.")
         given.update({name.strip(): (part, f"In {file}, {name}", os.path.dirname(file)) for name, part in tree.items()})
@@ -82,88 +78,11 @@ def read_option(label: str, text: str, shape: Shape) -> Any:
 
 def _parsed_option(label: str, text: str, shape: Shape) -> Any:
     if text.lstrip()[:1] not in ("[", "{") or all(member[0] in _TEXTUAL for member in members(shape)):
-        return _Bare(text)
+        return Bare(text)
     try:
-        return _json(text, label)
+        return parsed_json(text, label)
     except ValueError:
-        return _yaml(text, label)
-
-
-def _parsed_file(file: str) -> Any:
-    try:
-        content = Path(file).read_bytes()
-        return _json(content, file) if file.lower().endswith(".json") else _yaml(content, file)
-    except OSError as error:
-        raise SugarflowError(f"{file} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise SugarflowError(f"{file} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
-    except ValueError as error:
-        raise SugarflowError(
-            f"{file} is not JSON: {error}. JSON has no comments, single quotes or final commas; YAML does."
-        ) from None
-
-
-def _unique(pairs: Sequence[tuple[Any, Any]], source: str) -> dict[Any, Any]:
-    found = {}
-    for key, part in pairs:
-        if not isinstance(key, str) or key in found:
-            raise SugarflowError(
-                f"{source} has the key {key!r} twice. Keep one."
-                if isinstance(key, str)
-                else f"{source} has a key that is not text."
-            )
-        found[key] = part
-    return found
-
-
-def _json(content: str | bytes, source: str) -> Any:
-    unique = partial(_unique, source=source)
-    try:
-        return json.loads(content, parse_int=_Bare, parse_float=_Bare, parse_constant=_Bare, object_pairs_hook=unique)
-    except RecursionError:
-        raise SugarflowError(f"{source} is nested more than {MAX_DEPTH} deep.") from None
-
-
-def _yaml(content: str | bytes, source: str) -> Any:
-    import yaml
-
-    built: dict[int, Any] = {}
-
-    def build(node: Any) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _Bare(node.value)
-        if id(node) not in built and isinstance(node, yaml.SequenceNode):
-            built[id(node)] = list(map(build, node.value))
-        elif id(node) not in built:
-            own = _unique(
-                [(build(key), build(part)) for key, part in node.value],
-                f"{source}, near line {node.start_mark.line + 1},",
-            )
-            merge = own.pop("<<", [])
-            built[id(node)] = {
-                key: part
-                for it in [*(merge[::-1] if isinstance(merge, list) else [merge]), own]
-                for key, part in dict(it).items()
-            }
-        return built[id(node)]
-
-    try:
-        documents = [node for node in yaml.compose_all(content, yaml.SafeLoader) if node.value != ""]
-        if len(documents) > 1:
-            raise SugarflowError(f"{source} holds {len(documents)} YAML documents. Keep the inputs in one.")
-        return build(documents[0]) if documents else {}
-    except yaml.reader.ReaderError as error:
-        raise SugarflowError(
-            f"{source} is not UTF-8 text, or holds a control character (at {error.position}). Save it as UTF-8."
-        ) from None
-    except (yaml.YAMLError, ValueError, TypeError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        raise SugarflowError(
-            f"{source} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}. Indent with spaces, "
-            "and quote text that has `:` or `#`."
-        ) from None
-    except RecursionError:
-        raise SugarflowError(f"{source} is nested more than {MAX_DEPTH} deep, or contains itself.") from None
+        return parsed_yaml(text, label)
 
 
 def _bounded(tree: Any) -> Any:
@@ -188,13 +107,13 @@ class _Reader:
         self.folder, self.option = folder, option
 
     def read(self, tree: Any, shape: Shape, depth: int) -> Any:
-        tree = _Bare(json.dumps(tree)) if tree is None or isinstance(tree, bool) else tree
+        tree = Bare(json.dumps(tree)) if tree is None or isinstance(tree, bool) else tree
         options, errors = members(shape), []
         nulls = ("null",) if self.option and not depth and ["str"] in options else _NULLS
-        if isinstance(tree, _Bare) and tree in nulls and ["None"] in options:
+        if isinstance(tree, Bare) and tree in nulls and ["None"] in options:
             return None
         if shape[0] in ("Any", "unknown") or (["str"] in options and len(options) > 1):
-            if isinstance(tree, _Bare) and _JSON_SCALAR.fullmatch(tree):  # The text decides between the types.
+            if isinstance(tree, Bare) and _JSON_SCALAR.fullmatch(tree):  # The text decides between the types.
                 value = json.loads(tree)
                 if (
                     shape[0] != "union"
@@ -204,7 +123,7 @@ class _Reader:
                     return value
             if isinstance(tree, str):
                 return str(tree)
-        if isinstance(tree, _Bare) and tree in ("null", "~", "") and not (self.option and not depth):
+        if isinstance(tree, Bare) and tree in ("null", "~", "") and not (self.option and not depth):
             raise _Unreadable(f" has no value, but must be {describe(shape)}. For text, put it in quotes.")
         for option in sorted(options, key=lambda member: member[0] in ("float", "bool", "Path")):
             try:

@@ -8,7 +8,7 @@ from .._errors import Place, Problem, suggest
 from .._ops import formats
 from .._ops.building import Template
 from .._ops.definition import Definition
-from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, checked, is_reference, layered
+from .._ops.settings import AT_RUN_TIME, INHERITED, Settings, WorkflowSettings, is_reference, layered
 from .._ops.shapes import UNKNOWN, accepts, holds_files
 from .._runtime.data import describe
 from .._runtime.expressions import leaves, variables_in
@@ -56,8 +56,10 @@ class Analysis:
 
     def _own_settings(self, template: Template | None, kind: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for given, place in template.layers if template else ():
+        for given, place in [layer for layer in template.layers if layer[0]] if template else ():
             if (id(given), kind) not in self._layers:
+                from .._ops.setting_checks import checked
+
                 self._layers[id(given), kind] = checked(given, place, kind, self.problems)
             found = layered(found, self._layers[id(given), kind])
         return found

@@ -11,7 +11,7 @@ from typing import Any
 from .._ops.settings import DEFAULT_IMAGE, INHERITED, is_reference
 from .._runtime import plan
 from .._runtime.data import Data, Shape, digest, dumps
-from .._runtime.expressions import LEAVES, operands, variables_in
+from .._runtime.expressions import LEAVES, operands
 from .._runtime.plan import UNSEEN, Expr
 from .analysis import Analysis
 from .exprs import NONE
@@ -29,10 +29,10 @@ from .nodes import (
     SubWorkflow,
     Variable,
     has_steps,
-    walk,
 )
 from .ordering import real_needs
 from .refs import Ref, lift
+from .targets import needed_for
 
 _ONLY_FOR_BUILDING = ("name", "after", "check", "on_exit", "include", "python_packages", "executor")
 
@@ -53,7 +53,7 @@ class _Lowering:
         self, analysis: Analysis, ops: Mapping[Node, plan.Op], put_path: Callable[[str], Data], target: Ref | None
     ) -> None:
         self.analysis, self.ops, self.put_path, self.target = analysis, ops, put_path, target
-        self.wanted = set(analysis.nodes) if target is None else _needed_for(analysis, target)
+        self.wanted = set(analysis.nodes) if target is None else needed_for(analysis, target)
         self.names: dict[Node, str] = {}
         self.variables: dict[Variable, str] = {}
         self.shapes: dict[str, Shape] = {}
@@ -265,25 +265,3 @@ class _Lowering:
         if expr[0] in LEAVES:
             return self.lineage.get(expr[1], expr[1]) if expr[0] == "var" else expr
         return [expr[0], *map(self._flow, operands(expr))]
-
-
-def _needed_for(analysis: Analysis, target: Ref) -> set[Node]:
-    wanted: set[Node] = set()
-    made = [variable.node for variable in variables_in(target._expr) if variable.node]
-    pending = [target._node] if target._node else made
-    pending += walk(target._node.inner) if target._node and target._node.inner else []
-    while pending:
-        if (node := pending.pop()) in wanted:
-            continue
-        wanted.add(node)
-        inside = walk(node.inner) if isinstance(node, SubWorkflow) else []  # Those that are read are found by name.
-        pending += [source for source in analysis.sources[node] if source not in inside]
-        silent = [ref._node for ref in analysis.args.get(node, {}).values() if not variables_in(ref._expr)]
-        pending += [step for block in silent if block and block.inner for step in walk(block.inner)]
-        pending += [step for ref in node.after if ref._node and ref._node.inner for step in walk(ref._node.inner)]
-        pending += [node.scope.owner] if node.scope and node.scope.owner else []
-        pending += (
-            walk(node.inner) if isinstance(node, (Map, Loop)) else [node.call] if isinstance(node, Cleanup) else []
-        )
-        pending += [node.gate] if isinstance(node, Map) and node.gate else []
-    return wanted

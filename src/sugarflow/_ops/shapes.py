@@ -11,6 +11,7 @@ from .modules import Address
 UNKNOWN: Shape = ["unknown"]  # Follows a mistake that is already reported. Fits everywhere.
 NOTHING: Shape = ["Never"]  # The items of an empty list.
 _OPEN = ("Any", "unknown", "Never", "recursive", "field")
+_JSON = ("str", "int", "float", "bool", "None", "list", "dict", "TypedDict", "union", "Literal", "Any", "unknown")
 _WIDER = {"bool": ("int", "float"), "int": ("float",), "datetime": ("date",)}
 
 
@@ -45,6 +46,11 @@ def parts(shape: Shape) -> Iterator[Shape]:
 
 def holds_files(shape: Shape) -> bool:
     return any(part[0] == "Path" for part in parts(shape))
+
+
+def is_json(shape: Shape) -> bool:
+    """Whether its values are plain JSON, which other programs can read and write."""
+    return all(part[0] in _JSON for part in parts(shape))
 
 
 def classes_in(shape: Shape) -> list[type]:

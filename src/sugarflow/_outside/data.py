@@ -14,7 +14,7 @@ from .._graph.refs import Ref, derived, lift, mistake
 from .._home import temporary_folder
 from .._ops.building import GLOBAL_CONTEXT, Misuse
 from .._ops.options import Secret
-from .._ops.settings import secret
+from .._ops.setting_checks import secret
 from .._ops.shapes import accepts
 from .._runtime import remote as runtime
 from .._runtime.data import describe, digest, dumps

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 from .._errors import here
 from .._ops import formats
 from .._ops.op import generate, template_of
-from .._ops.shapes import fields_of, parts, splits_into_fields
+from .._ops.shapes import fields_of, is_json, splits_into_fields
 from .._runtime.data import describe
 
 if TYPE_CHECKING:
     from .._ops.static import Decorator
-
-_PLAIN = {"str", "int", "float", "bool", "None", "list", "dict", "TypedDict", "union", "Literal", "Any", "unknown"}
 
 
 def existing_template(
@@ -33,7 +31,7 @@ def existing_template(
         result = signature.result or ["None"]
         outputs = (fields_of(result) or {}) if splits_into_fields(result) else {"result": result}
         for key, shape in (*signature.inputs.items(), *outputs.items()):
-            if shape != ["Path"] and not all(part[0] in _PLAIN for part in parts(shape)):
+            if shape != ["Path"] and not is_json(shape):
                 message = (
                     "An existing template takes and gives only text, numbers, JSON and single files, "
                     f"but {key} is {describe(shape)}."

@@ -10,8 +10,9 @@ from .._ops import formats
 from .._ops.annotations import Uncarriable, shape_of
 from .._ops.building import GLOBAL_CONTEXT, Misuse
 from .._ops.options import Secret
-from .._ops.settings import Settings, secret
-from .._ops.shapes import parts
+from .._ops.setting_checks import secret
+from .._ops.settings import Settings
+from .._ops.shapes import is_json
 from .._runtime import web
 from .._runtime.data import Shape, digest, dumps
 from .._runtime.web import HttpResponse as HttpResponse
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from .._ops.options import Duration
 
 T = TypeVar("T")
-_JSON = {"str", "int", "float", "bool", "None", "list", "dict", "TypedDict", "union", "Literal", "Any"}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
@@ -71,7 +71,7 @@ def _json_shape(returns: Any) -> Shape:
         shape = shape_of(returns)
     except Uncarriable:
         shape = ["object"]
-    if not all(part[0] in _JSON for part in parts(shape)):
+    if not is_json(shape):
         raise ValueError(f"cannot read JSON as {returns}. Use TypedDicts, lists, dicts, text and numbers in returns=")
     return shape
 
