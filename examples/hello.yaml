@@ -1031,7 +1031,6 @@ spec:
 
           import json
           import os
-          from typing import Any
 
           from . import wire
           from .blobs import Blobs
@@ -1094,8 +1093,7 @@ spec:
                       packer.include(needed)
                       self.add(RECORD, packer, f"/{number}")
                       keys = {packer.key}
-                  envelope: Any = {"@at": keys.pop(), "@": data}
-                  return wire.to_text(envelope)
+                  return wire.to_text({"@at": keys.pop(), **wire.facts_of(self.blobs.load(data), self.blobs), "@": data})
 
               def close(self, texts: dict[str, str]) -> None:
                   os.makedirs(self.folder, exist_ok=True)
@@ -1125,7 +1123,7 @@ spec:
           UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
           IN_THE_RUNTIME = (
               *("image", "requirements", "env", "volumes", "cpu", "gpu", "command_image"),
-              *("retry", "timeout", "cache", "checkpoint", "fresh", "batch", "parallelism"),
+              *("retry", "timeout", "cache", "checkpoint", "fresh", "released", "batch", "parallelism"),
           )
           MAX_PODS = 200  # For one map. More items than this share pods.
           MAX_BATCHES = 1000  # With `batch`. Argo can keep the results of no more.
@@ -2364,6 +2362,13 @@ spec:
               return len(text.encode()) + text.count('"') + text.count("\\") + 5 * sum(map(text.count, "<>&"))
 
 
+          def facts_of(data: Data, blobs: Blobs) -> dict[str, Any]:
+              """What an envelope tells Argo's expressions of a value that they cannot read."""
+              if type(data) is list:
+                  return {"len": blobs.length(data)}
+              return {"@number": data["@number"]} if tag_of(data) == "@number" else {}
+
+
           class Packer:
               """Packs values for the store key `key`. `files` then says what belongs under it."""
 
@@ -2376,9 +2381,7 @@ spec:
                   data = self.blobs.load(data)
                   if type(data) is list and '{"@items"' in _dumps(data[:1]):
                       data = self._inline_if_small(data)
-                  facts = {"len": self.blobs.length(data)} if type(data) is list else {}
-                  if tag_of(data) == "@number":
-                      facts = {"@number": data["@number"]}
+                  facts = facts_of(data, self.blobs)
                   if self._fits(data) and not self.blobs.named_in(data):
                       return to_text(data)
                   if batch is None or type(data) is not list:

@@ -86,7 +86,7 @@ def test_a_failed_run_is_looked_at_mended_and_resumed(start):
     resumed = sugarflow("resume", name, "-p", "numbers=[5, 1]", "--wait", "--json")
     assert Path(json.loads(resumed.stdout)["all"]).read_text() == "2 10"
     assert "1 reused" in resumed.stderr
-    parts = json.loads(sugarflow("outputs", name_in(resumed.stderr), "part", "--json").stdout)["result"]
+    parts = json.loads(sugarflow("outputs", name_in(resumed.stderr), "part/*", "--json").stdout)["result"]
     assert [Path(part).read_text() for part in parts] == ["2", "10"]
     assert (
         sugarflow("outputs", name_in(resumed.stderr), "-o", "saved").stdout

@@ -191,9 +191,11 @@ def test_calls_of_a_template_of_many_ops_share_its_runtime_and_nothing_else(clus
         wf.output("text", called(texts[2])["text"])
     with applied(*yaml.safe_load_all(rendered), caller):
         ours = cluster.start(wf)
-        nodes = cluster.status(cluster.adopt(name).wait(PATIENCE))["nodes"].values()
+        by_hand = cluster.adopt(name).wait(PATIENCE)
+        nodes = cluster.status(by_hand)["nodes"].values()
         assert ours.wait(PATIENCE).outputs["text"] == "third"
     assert list(ours.steps) == ["called"]
+    assert sorted(path.partition("/")[2] for path in by_hand.steps) == sorted(["key", "load", "save"] * 2)
     calls = sorted((node for node in nodes if "templateRef" in node), key=lambda node: node["name"])
     outputs = [{it["name"]: it["value"] for it in node["outputs"]["parameters"]} for node in calls]
     assert [it["text"] for it in outputs] == texts[:2]

@@ -20,6 +20,7 @@ from sugarflow import (
     WorkflowError,
     argo_range,
     catch,
+    cleanup,
     each,
     fmt,
     loop,
@@ -156,6 +157,13 @@ def input_twice(wf):
 @mistake(r"takes 1 inputs by position, but got 2")
 def too_many_inputs(wf):
     number(1, 2)  # here
+
+
+@mistake(r"cleanup\(\) starts a block of steps\. Put `with` before it")
+def block_without_with(wf):
+    with when(number(1) > 0):
+        cleanup(number, 1)  # here
+        number(2)
 
 
 @mistake(r"number\(\) needs x: int, but ratio\(\) is float")

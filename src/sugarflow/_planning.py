@@ -81,6 +81,9 @@ class Checked:
         if not callable(original):
             self.problems.append(here().problem(f"The keys of replace= are ops themselves, not {original!r}."))
             return
+        if not callable(stand_in):
+            self.problems.append(here().problem(f"The stand-in {stand_in!r} is no function. Give a lambda or a Mock."))
+            return
         replaced = template_of(original).source
         calls = [call for call, it in self.definitions.items() if it.target is getattr(replaced, "target", None)]
         if not calls:
@@ -89,7 +92,7 @@ class Checked:
         function = stand_in.fn if isinstance(stand_in, type) and hasattr(stand_in, "fn") else stand_in
         definition = Definition(function if inspect.isfunction(function) else lambda **kwargs: function(**kwargs))
         signature = replaced.signature
-        definition.name, definition.signature = f"{replaced.name}_stand_in_{os.urandom(4).hex()}", signature
+        definition.name, definition.signature = f"the stand-in for {replaced.name}", signature
         self.replaced.update(calls)
         for call in calls:
             self.definitions[call] = definition

@@ -19,6 +19,7 @@ from sugarflow import (
     RunFailed,
     TransientError,
     Workflow,
+    attach,
     catch,
     cleanup,
     context,
@@ -222,7 +223,7 @@ def test_a_stop_does_not_cut_a_cleanup_short(unfused):
     with suppress(RunFailed):
         run.wait(PATIENCE)
     assert "released" in run.logs()
-    assert run.steps["release_slowly"].status == "Succeeded"
+    assert run.steps["release_slowly"].status == attach(run.name).steps["release_slowly"].status == "Succeeded"
 
 
 @op(retry=Retry(1, on=TransientError))

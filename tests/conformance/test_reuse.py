@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import LocalBackend, kubectl, run_file, write
 
-from sugarflow import SugarflowError, Workflow, argo_range, catch, context, loop, op, workflow
+from sugarflow import SugarflowError, Workflow, argo_range, catch, cleanup, context, loop, op, workflow
 
 
 @op
@@ -78,6 +78,42 @@ def test_resume_runs_only_what_failed_or_changed_twice_in_a_row(backend):
     assert len(set(third.outputs["items"])) == 3
     assert third.outputs["marks"][1].split()[2] == first.steps["caught"].outputs["result"].read_text().split()[2]
     assert not backend.has_a_pod_a_step or len(backend.pods(third)) == len(ran(third))
+
+
+def test_a_resume_acquires_releases_and_reports_again(backend):
+    @workflow(on_exit=steady.options(name="page"))
+    def flow(x: int, broken: bool) -> Path:
+        lease = steady.options(name="acquire")(x)
+        with cleanup(steady.options(name="release"), lease):
+            return mark.options(name="work")(steady.options(name="prepare")(lease), broken)
+
+    first = backend.fail(flow, {"x": 1, "broken": True}).run
+    second = backend.run(flow, {"broken": False}, resume=first)
+    assert (ran(second), reused(second)) == ({"acquire", "work", "release", "page"}, {"prepare"})
+    assert ran(backend.run(flow, resume=second, keep="acquire")) == {"release", "page"}
+
+
+@op
+def notes(count: int) -> list[Path]:
+    paths = [Path(f"{at}.txt") for at in range(count)]
+    return [path for path in paths if path.write_text(path.stem)]
+
+
+@op
+def number_in(file: Path, by: int) -> float:
+    return int(file.read_text()) / by
+
+
+def test_a_fused_run_is_resumed_with_a_pod_a_step(cluster):
+    @workflow
+    def flow(by: int) -> list[float]:
+        return number_in.map(notes(2), by=by)
+
+    cluster.fuse = True
+    first = cluster.fail(flow, {"by": 0}).run
+    cluster.fuse = False
+    second = cluster.run(flow, {"by": 2}, resume=first)
+    assert (second.result, reused(second)) == ([0, 0.5], {"notes"})
 
 
 def test_a_step_is_reused_after_one_that_ran_again_to_the_same_result(backend):

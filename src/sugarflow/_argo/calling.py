@@ -6,7 +6,6 @@ from typing import Any
 
 from .._ops.settings import merged
 from .._runtime.data import digest
-from .._runtime.plan import UNSEEN
 from .._runtime.protocol import STEP
 from . import runtime
 from .dag import Dag, Source
@@ -16,7 +15,7 @@ from .translate import quoted
 _ANNOTATION = "sugarflow/runtime"
 _PLACE = (  # A node's name has "(n)" for each attempt, and a retry must get the same keys.
     "let call = sprig.regexReplaceAll('[(][0-9]+[)]', node.name, ''); "
-    f"call == workflow.name ? '' : '/{UNSEEN}call.' + sprig.sha256sum(call)[:16]"
+    "let id = sprig.sha256sum(call); call == workflow.name ? '' : '/call-' + id[:6] + '.' + id[:16]"
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -96,13 +97,18 @@ def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> No
 @cluster_options
 def logs(name: str, step: str | None, keep_on: bool, as_json: bool, cluster: Cluster | None) -> None:
     """Print what a run's steps printed, or one step or block."""
-    run, lines = attach(name, cluster=cluster), 0
+    run, lines, step = attach(name, cluster=cluster), 0, step and step.removesuffix("/*")
     for lines, (path, line) in enumerate(run._backend.logs(step, keep_on), 1):  # noqa: B007
         print_json({"step": path, "line": line}) if as_json else print(
             line if path == step else f"[{path}] {line}", flush=keep_on
         )
     if step and not lines and not any(is_within(path, step) for path in run.steps):
-        raise SugarflowError(f"The run {name} has no step {step!r}. {suggest(step, run.steps)}")
+        raise _no_step(run, step)
+
+
+def _no_step(run: Run[Any], path: str) -> SugarflowError:
+    known = dict.fromkeys(known for it in run.steps for known in (re.sub(r"/\d+$", "", it), it))
+    return SugarflowError(f"The run {run.name} has no step {path!r}. {suggest(path, known)}")
 
 
 @click.command()
@@ -121,7 +127,7 @@ def outputs(name: str, step: str | None, folder: str | None, as_json: bool, clus
             follow(run)
         found = run.outputs
     else:
-        found = _outputs_of(run, step)
+        found = _outputs_of(run, step.removesuffix("/*"))
     if folder:
         for key in (key for key in found if key == ".." or os.path.basename(key) != key):
             raise SugarflowError(f"The output {key!r} would land outside {folder}. Read it without a folder.")
@@ -135,9 +141,10 @@ def _outputs_of(run: Run[Any], path: str) -> Mapping[str, Any]:
     items = sorted((int(index), it) for it in steps if (index := it.removeprefix(path + "/")).isdigit())
     found = [steps[path]] if path in steps else [steps[it] for _, it in items]
     if not found:
-        raise SugarflowError(f"The run {run.name} has no step {path!r}. {suggest(path, steps)}")
+        raise _no_step(run, path)
     for step in (step for step in found if step.status != "Succeeded"):
-        raise SugarflowError(f"The step {step.path!r} has no outputs, since it is {step.status}.")
+        others = [f" Ask for one item, such as {it.path}." for it in found if it.status == "Succeeded"]
+        raise SugarflowError(f"The step {step.path!r} has no outputs, since it is {step.status}.{''.join(others[:1])}")
     if path in steps:
         return steps[path].outputs
     sizes = [record["items"] for record in run._records(detail=False) if "items" in record and record["step"] == path]

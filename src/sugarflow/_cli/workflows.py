@@ -119,8 +119,9 @@ def submit(
         from .._cluster.api import connect
         from .._cluster.deployed import submit_from
 
+        name = str(deployed).rpartition("/")[2].replace("_", "-")  # Also as `argo` or Python spells it.
         return submit_from(
-            connect(cluster), str(deployed), lambda shapes, required: inputs_for(shapes, required, pairs, inputs_file)
+            connect(cluster), name, lambda shapes, required: inputs_for(shapes, required, pairs, inputs_file)
         )
 
     _run_there(start, wait, as_json)

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from .._argo.compile import COUNT
+from .._render import LABEL
 from .._runtime.plan import UNSEEN, path_of, share
 from .._runtime.protocol import CAUGHT, FAILURE, INDEX, OVER, RECORD, STEP
 from .._runtime.records import Record, crash, stopped
@@ -41,8 +42,9 @@ class Nodes:
     def pods(self) -> list[Node]:
         """With approvals and existing templates, in the order that they started in."""
         kinds = [node for node in self.nodes.values() if node["type"] in ("Pod", "Suspend") or self._is_existing(node)]
-        # A template that the run calls may be sugarflow's too, but its steps are not the run's.
-        own = [node for node in kinds if node.get("templateScope", "local").startswith("local")]
+        # An existing template is one step of the run, even if it is sugarflow's. A hand-written run has only those.
+        by_hand = LABEL not in self.workflow["metadata"].get("labels", {})
+        own = [node for node in kinds if by_hand or node.get("templateScope", "local").startswith("local")]
         pods = [node for node in own if STEP in parameters(node, "inputs")]
         return sorted(pods, key=lambda node: (node.get("startedAt") or "~", node["name"]))
 

@@ -42,11 +42,13 @@ class ClusterRun:
         self.warn: Callable[[str], object] = lambda text: print(f"{self.name}: {text}", file=sys.stderr)
 
     def _ended(self) -> bool:
-        return is_complete(self.workflow)
+        stopped = self.workflow.get("spec", {}).get("shutdown")
+        return is_complete(self.workflow) and not (stopped and self.api.has_late_cleanups(self.workflow))
 
     def _current(self) -> dict[str, Any]:
-        if not self._ended() and not self.watching:
+        if not is_complete(self.workflow) and not self.watching:
             self.workflow = self.api.get(self.name)
+        self._ended()  # For the phases of late cleanups.
         return self.workflow
 
     def status(self) -> Status:
@@ -93,12 +95,12 @@ class ClusterRun:
 
     def _progress(self) -> Iterator[bool]:
         """At each change and every few seconds: whether there is more to wait for."""
-        for workflow in () if self._ended() else self.api.watch(self.name):
+        for workflow in () if is_complete(self.workflow) else self.api.watch(self.name):
             self.workflow = workflow
             yield not self._ended()
-        while self.workflow.get("spec", {}).get("shutdown") and self.api.has_late_cleanups(self.workflow):
-            yield True
+        while not self._ended():
             time.sleep(1)
+            yield not self._ended()
 
     def _noted(self, name: str) -> str:
         return str(self.workflow["metadata"].get("annotations", {}).get(name, ""))
@@ -167,23 +169,22 @@ class ClusterRun:
             return list(self._records(detail))
 
     def _records(self, detail: bool) -> Iterator[Record]:
-        nodes, seen = Nodes(self._current()), set()
-        yield from nodes.maps()
-        for record in (
-            unpacked(holder["metadata"]["annotations"]["records"]) if (holder := nodes.templates.get(REUSED)) else ()
-        ):
-            seen.add(record["step"])
-            yield record
+        nodes = Nodes(self._current())
+        of_pods = list(self._records_of_pods(nodes, detail))
+        holder, ran = nodes.templates.get(REUSED), {record["step"] for record in of_pods}
+        noted = unpacked(holder["metadata"]["annotations"]["records"]) if holder else ()
+        reused = {record["step"]: record for record in noted if record["step"] not in ran}  # A group reports its own.
+        yield from (*nodes.maps(), *reused.values(), *of_pods)
+        yield from (record for record in nodes.skipped() if record["step"] not in ran and record["step"] not in reused)
+
+    def _records_of_pods(self, nodes: Nodes, detail: bool) -> Iterator[Record]:
         for node in (node for node in nodes.pods() if not nodes.only_missed_the_cache(node)):
             record, text = nodes.record(node)
             inner = self._inner_records(text) if detail or "error" in record or wire.MARK not in text else []
             for step in inner:
                 step["final"] = step.get("final", False) and record["final"]
             explained = any("error" in step for step in inner) if "error" in record else inner or nodes.is_helper(node)
-            for step in inner if explained else [*inner, record]:
-                seen.add(step["step"])
-                yield step
-        yield from (record for record in nodes.skipped() if record["step"] not in seen)
+            yield from inner if explained else [*inner, record]
 
     def failures(self) -> Iterator[Record]:
         return (record for record in self.records(detail=False) if record.get("final"))

@@ -110,5 +110,5 @@ class ServerFiles:
                 raise StoreForbidden(
                     f"Argo Server at {self._transport.login.url} could not read the artifact store. It reads the "
                     "repository's Secret as you, so most likely you may not get that Secret. Ask for the role in "
-                    f"{SUBMITTER_ROLE}, or give credentials of your own with Cluster(store=Store(...))."
+                    f"{SUBMITTER_ROLE}, or give credentials of your own with Cluster(store=Store(...)) or --store."
                 ) from None

@@ -42,6 +42,7 @@ class Analysis:
         self.on_exit = self._on_exit()
         for node in [*self.nodes, *([self.on_exit] if self.on_exit else ())]:
             self._read(node)
+        self._pair_with_cleanups()
         self.needs = sibling_needs(self.sources)
         scopes = [graph.root, *(node.inner for node in self.nodes if node.inner)]
         self.order = {scope: in_order(scope, self.needs, self.problems) for scope in scopes}
@@ -84,7 +85,7 @@ class Analysis:
 
     def _read(self, node: Node) -> None:
         assert node.scope
-        self.problems += node.problems
+        self.problems += [*node.problems, *(node.inner.problems if node.inner else ())]
         around = {name: value for name, value in self.settings[node.scope.owner].items() if name in INHERITED}
         from_workflow = node.template and node.template.source and not isinstance(node.template.source, Definition)
         own = self._own_settings(node.template, _EITHER if from_workflow else Settings)
@@ -138,6 +139,18 @@ class Analysis:
             settings["env"] = {**settings.get("env", {}), **found}
         if needed := getattr(settings.get("executor"), "requirements", ()):
             settings["requirements"] = [*settings.get("requirements", ()), *needed]
+
+    def _pair_with_cleanups(self) -> None:
+        """A cleanup runs in every run, and so does the step that made what it releases."""
+        cleanups = [node.call for node in self.nodes if type(node) is Cleanup]
+        for call in filter(None, [*cleanups, self.on_exit]):
+            self.settings[call].update(fresh=True, cache=False)
+        made = [it for call in cleanups for ref in self.args[call].values() for it in variables_in(ref._expr)]
+        for variable in made:
+            if isinstance(variable.node, Map) and variable in variable.node.gather:
+                made.append(variable.node.gather[variable])
+            elif isinstance(variable.node, Call) and variable.node in self.settings:
+                self.settings[variable.node]["released"] = True
 
     def late_settings(self, node: Node) -> list[tuple[str, Ref]]:
         """The settings that are references."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
-from .._ops.building import GLOBAL_CONTEXT
+from .._ops.building import GLOBAL_CONTEXT, block
 from .._ops.shapes import UNKNOWN, common
 from .._runtime.data import describe
 from .._runtime.markers import NO_DEFAULT
@@ -19,7 +18,7 @@ from .refs import Home, Ref, derived, lift, mistake
 T = TypeVar("T")
 
 
-@contextmanager
+@block
 def when(condition: object) -> Iterator[None]:
     """Run the steps of this block only if `condition`, a reference, is true in Python's sense."""
     builder = GLOBAL_CONTEXT.required("when()")
@@ -29,7 +28,7 @@ def when(condition: object) -> Iterator[None]:
         yield
 
 
-@contextmanager
+@block
 def otherwise() -> Iterator[None]:
     """Run the steps of this block only if none of the `when` blocks just before it ran."""
     builder = GLOBAL_CONTEXT.required("otherwise()")
@@ -84,9 +83,9 @@ def merge(first: T, /, *others: T, default: T = NO_DEFAULT) -> T:
     scope = GLOBAL_CONTEXT.required("merge()").scope
     given = [lift(value, None, "An argument of merge()") for value in (first, *others)]
     fallback = None if default is NO_DEFAULT else lift(default, None, "The default of merge()")
-    for block in (block for ref in given for home in ref._homes for block in closed_blocks(home, scope)):
-        if isinstance(block, Branch):
-            block.merged = True
+    for left in (it for ref in given for home in ref._homes for it in closed_blocks(home, scope)):
+        if isinstance(left, Branch):
+            left.merged = True
     return merged(given, fallback, scope, "merge()")  # type: ignore[return-value]
 
 
@@ -98,7 +97,7 @@ def merged(given: list[Ref], fallback: Ref | None, scope: Scope, what: str) -> R
         return mistake(f"{what} is given unlike types: {kinds}. Make the branches give the same type.")
     expr: Expr = fallback._expr if fallback is not None else failure("ValueError", f"no branch of {what} ran")
     homes: list[Home] = [scope, *(fallback._homes if fallback is not None else ())]
-    arms = [[block.inner for home in ref._homes for block in closed_blocks(home, scope)[:1]] for ref in given]
+    arms = [[it.inner for home in ref._homes for it in closed_blocks(home, scope)[:1]] for ref in given]
     if fallback is None and always_runs(scope, [arm[0] for arm in arms if len(set(arm)) == 1]):
         expr = given[-1]._expr  # One of the branches is sure to run.
     for ref in reversed(given):

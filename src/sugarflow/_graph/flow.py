@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
-from .._ops.building import GLOBAL_CONTEXT, Misuse
+from .._ops.building import GLOBAL_CONTEXT, Misuse, block
 from .._ops.definition import Definition
 from .._ops.op import generate, template_of
 from .._ops.shapes import NOTHING, UNKNOWN, accepts, common, fields_of, holds_files, parts, splits_into_fields
@@ -154,7 +153,7 @@ def successes(outcomes: Iterable[Outcome[T]]) -> list[T]:
     return [outcome.value for outcome in outcomes if outcome.ok]
 
 
-@contextmanager
+@block
 def cleanup(some_op: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[None]:
     """Run the op when this block ends, whether its steps succeeded, failed or were stopped."""
     builder = GLOBAL_CONTEXT.required("cleanup()")

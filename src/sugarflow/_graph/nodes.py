@@ -29,6 +29,7 @@ class Scope:
     def __init__(self, owner: Node | None = None) -> None:
         self.owner = owner
         self.nodes: list[Node] = []
+        self.problems: list[Problem] = []
         self.bare: dict[int, tuple[Template, Ref]] = {}  # The step of each op that `>>` names without calling it.
 
     def add(self, node: Node) -> None:
@@ -159,7 +160,7 @@ class Graph:
         self.places: dict[str, Place] = {}
         self.outputs: list[tuple[str, Ref, Scope, Place]] = []
         self.result: Shape | None = None  # Set where the outputs are a function's result.
-        self.problems: list[Problem] = []
+        self.problems = self.root.problems
 
 
 def has_steps(node: Node) -> bool:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from .._errors import Place, WorkflowError, here
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Misuse(WorkflowError, TypeError):
@@ -80,6 +84,24 @@ class GlobalContext:
 
 
 GLOBAL_CONTEXT = GlobalContext()
+
+
+def block(steps: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
+    """`contextmanager` for a block of a workflow. Calling it without `with` is a reported problem."""
+
+    @wraps(steps)
+    def start(*args: P.args, **kwargs: P.kwargs) -> AbstractContextManager[T]:
+        problems = GLOBAL_CONTEXT.required(f"{steps.__name__}()").scope.problems
+        problems.append(problem := here().problem(f"{steps.__name__}() starts a block of steps. Put `with` before it."))
+
+        @contextmanager
+        def entered() -> Iterator[T]:
+            problems.remove(problem)
+            yield from steps(*args, **kwargs)
+
+        return entered()
+
+    return start
 
 
 class Wirable:

@@ -206,6 +206,10 @@ def template_of(target: Any) -> Template:
     target = target.__func__ if isinstance(target, staticmethod) else target
     if isinstance(getattr(target, "_template", None), Template):
         return target._template  # type: ignore[no-any-return]
+    if isinstance(target, Wirable):
+        raise Misuse.here(
+            f"{target!r} is a result. Give the op itself, as in cleanup(release, lease) or catch(fetch)(url)."
+        )
     if hasattr(target, "get_input_sign") or (callable(target) and hasattr(target, "__name__")):
         return Template(Definition(target))
     raise Misuse.here(f"{target!r} is not a function or an op. Settings go by name, as in @op(image=...).")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._graph.flow import cleanup
 from .._graph.refs import Ref
-from .._ops.building import GLOBAL_CONTEXT, Misuse
+from .._ops.building import GLOBAL_CONTEXT, Misuse, block
 from .._runtime import resources as runtime
 from .http import seconds_of
 from .ready import ready_op
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 Condition = str | Mapping[str, Any]
 
 
-@contextmanager
+@block
 def resource(
     manifest: Mapping[str, Any],
     *,
@@ -37,7 +36,6 @@ def resource(
     `ready` and `failed` each name a condition, such as "Complete", or map dotted paths to values.
     A local run creates nothing, and gives the manifest with the fields of `local`.
     """
-    GLOBAL_CONTEXT.required("resource()")
     if not isinstance(manifest, Ref) and not (isinstance(manifest, Mapping) and {"apiVersion", "kind"} <= {*manifest}):
         raise Misuse.here("resource() takes a manifest as a dict with apiVersion and kind. Parse YAML first.")
     try:

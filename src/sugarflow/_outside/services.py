@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._graph.calls import invoke
 from .._graph.nodes import Call, Service, Variable
 from .._graph.refs import variable_ref
-from .._ops.building import GLOBAL_CONTEXT, Misuse
+from .._ops.building import GLOBAL_CONTEXT, Misuse, block
 from .._ops.op import template_of
 from .ready import ready_op
 
@@ -26,7 +25,7 @@ class Server(NamedTuple):
     port: int
 
 
-@contextmanager
+@block
 def service(
     process: Callable[..., object] | Sequence[Any], /, *args: Any, port: int | None = None, **settings: Unpack[Settings]
 ) -> Iterator[Server]:

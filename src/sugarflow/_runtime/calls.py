@@ -67,7 +67,7 @@ class Caller:
         self.keep(record)
 
     def call(self, node: Call, frames: Frames, address: str, *, protected: bool = False) -> Frames:
-        """Gives the frames that may go on. A protected call runs in spite of a stop, and is never reused."""
+        """Gives the frames that may go on. A protected call runs in spite of a stop."""
         rule: Any = node["settings"].get("retry")
         attempt, passed = self.only_attempt or 1, []
         again: list[Row] = []
@@ -93,7 +93,7 @@ class Caller:
                 self.fail(record, final=True)
 
         fixed, rows = self.rows(node, frames, address, end)
-        if self.reuse and not protected:
+        if self.reuse:
             found = [(row, self.reuse.find(row.record, node["settings"], node["outputs"])) for row in rows]
             rows = [row for row, result in found if not result]
             for row, result in found:

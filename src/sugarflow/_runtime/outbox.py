@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
 
 from . import wire
 from .blobs import Blobs
@@ -67,8 +66,7 @@ class Outbox:
             packer.include(needed)
             self.add(RECORD, packer, f"/{number}")
             keys = {packer.key}
-        envelope: Any = {"@at": keys.pop(), "@": data}
-        return wire.to_text(envelope)
+        return wire.to_text({"@at": keys.pop(), **wire.facts_of(self.blobs.load(data), self.blobs), "@": data})
 
     def close(self, texts: dict[str, str]) -> None:
         os.makedirs(self.folder, exist_ok=True)

@@ -11,7 +11,7 @@ Expr = List[Any]
 UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
 IN_THE_RUNTIME = (
     *("image", "requirements", "env", "volumes", "cpu", "gpu", "command_image"),
-    *("retry", "timeout", "cache", "checkpoint", "fresh", "batch", "parallelism"),
+    *("retry", "timeout", "cache", "checkpoint", "fresh", "released", "batch", "parallelism"),
 )
 MAX_PODS = 200  # For one map. More items than this share pods.
 MAX_BATCHES = 1000  # With `batch`. Argo can keep the results of no more.

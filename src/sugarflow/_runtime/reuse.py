@@ -122,7 +122,9 @@ class Reuse:
         """What a step that need not run adds to its record."""
         if wanted.get("fresh") or settings.get("fresh"):
             return None
-        found = self.earlier and self.earlier.find(wanted, fields)
+        found = None
+        if self.earlier and (not settings.get("released") or matches(wanted["step"], self.earlier.keep)):
+            found = self.earlier.find(wanted, fields)
         outputs, source = self._outputs(found) if found else None, "earlier run"
         forced = not self.serve or (self.earlier and matches(wanted["step"], self.earlier.rerun))
         if outputs is None and self.cache and settings.get("cache") and not forced:

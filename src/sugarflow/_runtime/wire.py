@@ -77,6 +77,13 @@ def cost(text: str) -> int:
     return len(text.encode()) + text.count('"') + text.count("\\") + 5 * sum(map(text.count, "<>&"))
 
 
+def facts_of(data: Data, blobs: Blobs) -> dict[str, Any]:
+    """What an envelope tells Argo's expressions of a value that they cannot read."""
+    if type(data) is list:
+        return {"len": blobs.length(data)}
+    return {"@number": data["@number"]} if tag_of(data) == "@number" else {}
+
+
 class Packer:
     """Packs values for the store key `key`. `files` then says what belongs under it."""
 
@@ -89,9 +96,7 @@ class Packer:
         data = self.blobs.load(data)
         if type(data) is list and '{"@items"' in _dumps(data[:1]):
             data = self._inline_if_small(data)
-        facts = {"len": self.blobs.length(data)} if type(data) is list else {}
-        if tag_of(data) == "@number":
-            facts = {"@number": data["@number"]}
+        facts = facts_of(data, self.blobs)
         if self._fits(data) and not self.blobs.named_in(data):
             return to_text(data)
         if batch is None or type(data) is not list:
