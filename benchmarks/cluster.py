@@ -122,8 +122,10 @@ def _runtime_cost(repeats: int) -> list[list[str]]:
     """Run a rendered one-step workflow with in_pod.py, which describes the method, in front of the step's command."""
     print("the runtime's cost in a pod", file=sys.stderr)
     with _temporary_name() as name:
-        rendered = _output(script("sugarflow", "render", "chain"), SIZE="1", WORKFLOW_NAME=name)
+        # A template has the runtime compressed, as a submitted run does.
+        rendered = _output(command_line("render", "chain", "--kind", "WorkflowTemplate"), SIZE="1", WORKFLOW_NAME=name)
         manifest = json.loads(_kubectl("create", "--dry-run=client", "--output=json", "--filename=-", stdin=rendered))
+        manifest.update(kind="Workflow", metadata={"generateName": name + "-"})
         (step,) = (template["script"] for template in manifest["spec"]["templates"] if "script" in template)
         step["command"] = ["python3", "-B", "-c", (HERE / "in_pod.py").read_text(), str(repeats), *step["command"]]
         created = _kubectl("create", "--output=name", "--filename=-", stdin=json.dumps(manifest)).strip()

@@ -71,5 +71,5 @@ def manifest_of(plan: Plan, spec: dict[str, Any]) -> dict[str, Any]:
 def rendered(checked: Checked) -> Rendered:
     with temporary_blobs() as blobs:
         plan, _ = checked.plan(blobs)
-        result = compiled(checked, plan, blobs, Options())
+        result = compiled(checked, plan, blobs, Options(compact=False))
     return Rendered([manifest_of(plan, result.spec)], result.uploads.files)

@@ -59,5 +59,6 @@ def base_of(key: str) -> str:
 class Options(NamedTuple):
     lines: bool = False  # Tracebacks get the user's files and lines, so any edit changes every op below it.
     callable: bool = False  # Other workflows can call its entry by `templateRef`.
+    compact: bool = True  # The runtime is compressed, since Kubernetes takes longer over a large pod.
     use_cache: bool = True
     resumed: Resumed | None = None

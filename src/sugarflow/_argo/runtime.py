@@ -1,4 +1,4 @@
-"""The runtime as a manifest holds it: once, as plain text, in the environment of every pod."""
+"""The runtime as a manifest holds it: once, for the environment of every pod."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def pod_patch(variables: Mapping[str, str]) -> str:
 
 
 def compressed(modules: Iterable[str]) -> str:
-    """For a template that must hold the runtime itself. Unlike zlib, bzip2 gives the same bytes everywhere."""
+    """Code that unpacks the runtime and starts it. Unlike zlib, bzip2 gives the same bytes everywhere."""
     import base64
     import bz2
 

@@ -110,7 +110,8 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     if packed:
         spec = calling.with_lent_runtime(spec, packed, patched=patched)
     else:
-        spec["podSpecPatch"] = runtime.pod_patch(runtime.environment(modules))
+        variables = {runtime.START: runtime.compressed(modules)} if options.compact else runtime.environment(modules)
+        spec["podSpecPatch"] = runtime.pod_patch(variables)
     _check_shape(spec["templates"], templates.depths[entry])
     compiler.leaves.leaves.clear()  # They refer back to it, and a cycle would keep the whole plan for the collector.
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
