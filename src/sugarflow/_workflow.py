@@ -207,9 +207,12 @@ class Workflow(Wirable):
             replace=options.get("replace", {}),
         )
         with _without_collecting():
+            from ._runtime.process import WorkerProcess
+
+            first = None if inline else WorkerProcess({})  # It starts while the rest is imported and checked.
             from ._local.runner import Runner
 
-            return Runner(check, inline=inline, reusing=reusing, redirect=options.get("redirect", {}))
+            return Runner(check, first, reusing=reusing, redirect=options.get("redirect", {}))
 
 
 class WorkflowFunction(Mappable[P, R_co], Workflow):

@@ -15,7 +15,6 @@ from types import ModuleType
 from .._errors import SugarflowError, WorkflowError, suggest
 from .._graph.nodes import SubWorkflow, walk
 from .._ops.modules import import_root
-from .._shipping.module import LOADED_UP_TO
 from .._workflow import Workflow
 
 
@@ -131,6 +130,8 @@ def _load(source: str) -> tuple[ModuleType, Workflow | None]:
         return sys.modules[name], None
     except _Started as started:
         import traceback
+
+        from .._shipping.module import LOADED_UP_TO
 
         frames = [
             (frame, line)

@@ -41,8 +41,6 @@ def _inputs(workflow: Workflow, pairs: Pairs, file: str | None, *, resumed: bool
 
 
 def _run_here(workflow: Workflow, inputs: dict[str, Any], redirect: Pairs, as_json: bool, **options: Any) -> None:
-    from .progress import Progress
-
     if not all("=" in pair for pair in redirect):
         raise click.UsageError("Write --redirect as PREFIX=DIR, such as s3://bucket/data=./samples.")
     with redirect_stdout(sys.stderr):
@@ -51,6 +49,8 @@ def _run_here(workflow: Workflow, inputs: dict[str, Any], redirect: Pairs, as_js
         if options.get("inline"):
             runner.execute()
         else:
+            from .progress import Progress
+
             with Progress(runner.run.name, runner.asker.busy) as progress:
                 runner.listener, runner.echo = progress.add, progress.echo
                 runner.execute()

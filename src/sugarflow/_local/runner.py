@@ -21,6 +21,7 @@ from .._runtime.data import digest, dumps
 from .._runtime.expressions import Variables
 from .._runtime.plan import address_of, walk, with_outputs_as_nodes
 from .._runtime.pool import Pool
+from .._runtime.process import WorkerProcess
 from .._runtime.records import Record, calls_in
 from .._runtime.scheduler import Scheduler
 from .._runtime.setup import Setup
@@ -39,16 +40,18 @@ def _print(step: str, text: str) -> None:
 
 
 class Runner:
-    """Making one checks the workflow and stores the run as started. `execute` does the rest."""
+    """Making one checks the workflow and stores the run as started. `execute` does the rest.
+
+    Without a `first` worker, the steps run inline.
+    """
 
     def __init__(
-        self, check: Callable[..., Any], *, inline: bool, reusing: Reusing, redirect: Mapping[str, Any]
+        self, check: Callable[..., Any], first: WorkerProcess | None, *, reusing: Reusing, redirect: Mapping[str, Any]
     ) -> None:
         self.echo: Callable[[str, str], object] = _print
         self.listener: Callable[[Record], object] = bool
         self.reason, self.asker = "", Asker()
-        # The first worker starts while the workflow is being checked.
-        pool = None if inline else Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text))
+        pool = Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text), first) if first else None
         try:
             earlier = StoredRun.named(reusing.resume) if reusing.resume else None
             fresh: dict[str, Any] = {"inputs": {}, "origin": os.urandom(16).hex(), "redirect": {}}
@@ -59,7 +62,7 @@ class Runner:
             plan, inputs = checked.plan(self.stored.blobs)
             inherited = {name: data for name, data in inherited.items() if name in plan["inputs"]}
             self.plan, self.inputs = with_outputs_as_nodes(plan), {**plan["defaults"], **inherited, **inputs}
-            if inline and any(node["kind"] == "block" and node["service"] for node in walk(plan["nodes"])):
+            if not pool and any(node["kind"] == "block" and node["service"] for node in walk(plan["nodes"])):
                 raise SugarflowError("A service needs a process of its own. Run this workflow without inline=True.")
             self.origin = before["origin"]
             # A trial that is resumed must not reach the real bucket.

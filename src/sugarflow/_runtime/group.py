@@ -13,6 +13,7 @@ from .calls import Caller
 from .expressions import Variables
 from .plan import Expr, share
 from .pool import Pool
+from .process import WorkerProcess
 from .protocol import DELETED, HOME
 from .records import Record, stopped
 from .scheduler import Scheduler
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 class _PodPool(Pool):
     def __init__(self, pod: Pod, size: int, echo: Any) -> None:
         self.pod, self.installing = pod, threading.Lock()
-        super().__init__(size, echo, warm=not pod.settings.get("requirements"))
+        super().__init__(size, echo, None if pod.settings.get("requirements") else WorkerProcess({}))
 
     def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
         if not self.pod.attempt:

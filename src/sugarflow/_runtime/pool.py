@@ -1,74 +1,30 @@
-"""The runner's side of the worker processes."""
+"""Jobs on worker processes: their room, results, logs and ends."""
 
 from __future__ import annotations
 
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import IO, TYPE_CHECKING, Any, Callable, Iterator
+from typing import IO, TYPE_CHECKING, Callable, Iterator
 
 from .attempt import remove_tree
-from .data import dumps
+from .process import KILL, WorkerProcess
 from .records import Record, crash, stopped, timed_out
 
 if TYPE_CHECKING:
     from .worker import Job
 
 GRACE = 30  # Seconds from SIGTERM to SIGKILL, as in Kubernetes.
-_KILL = 9
-_BOOT = """\
-import sys, types
-sys.path[:] = filter(None, sys.path)
-package = sys.modules["sugarflow"] = types.ModuleType("sugarflow")
-package.__path__ = [sys.argv.pop()]
-from sugarflow._runtime import shim, worker
-vars(package).update(shim.NAMES)
-worker.serve()
-"""
-
-
-class _Worker:
-    def __init__(self, env: dict[str, str]) -> None:
-        self.env = env
-        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        # A session of its own keeps the terminal's Ctrl-C for the runner, which stops steps in order.
-        self.process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT, package],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **env},
-        )
-        self.commands: Any = self.process.stdin
-        self.replies: Any = self.process.stdout
-        self.lock = threading.Lock()
-
-    def send(self, message: Job | int) -> None:
-        if isinstance(message, int) and not hasattr(os, "fork"):
-            self.process.kill() if message == _KILL else self.process.terminate()
-            return
-        with self.lock, suppress(OSError, ValueError):  # A worker that has ended shows in its replies.
-            self.commands.write(dumps(message).encode() + b"\n")
-            self.commands.flush()
-
-    def close(self) -> None:
-        with self.lock, suppress(OSError):
-            self.commands.close()
-        if not hasattr(os, "fork"):
-            self.process.kill()
-        self.process.wait()
 
 
 class _Running:
     """A job under way, and how far its log has been shown."""
 
-    def __init__(self, job: Job, worker: _Worker, protected: bool) -> None:
+    def __init__(self, job: Job, worker: WorkerProcess, protected: bool) -> None:
         self.job, self.worker, self.protected = job, worker, protected
         self.row, self.shown, self.expired = 0, 0, False
         self.gpus: list[str] = []
@@ -93,19 +49,22 @@ class _Running:
 
     def expire(self) -> None:
         self.expired = True
-        self.worker.send(_KILL)
+        self.worker.send(KILL)
 
 
 class Pool:
-    """Runs at most `size` jobs at once. `echo` gets a step's path and what it printed."""
+    """Runs at most `size` jobs at once. `echo` gets a step's path and what it printed.
+
+    `first` is a process that was started ahead, so that its start overlaps the runner's own.
+    """
 
     concurrent = True
 
-    def __init__(self, size: int, echo: Callable[[str, str], object], *, warm: bool = True) -> None:
+    def __init__(self, size: int, echo: Callable[[str, str], object], first: WorkerProcess | None = None) -> None:
         self.size, self.echo = size, echo
         self.processors: float = size
         self.gpus = _gpus()
-        self.idle = [_Worker({})] if warm else []  # Its start overlaps the runner's own.
+        self.idle = [first] if first else []
         self.running: set[_Running] = set()
         self.changed = threading.Condition()
         self.stopping, self.closed = threading.Event(), threading.Event()
@@ -155,7 +114,7 @@ class Pool:
         )
         return fits and ("service" in needs or sum("service" not in it for it in held) < self.size)
 
-    def _worker(self, env: dict[str, str]) -> _Worker:
+    def _worker(self, env: dict[str, str]) -> WorkerProcess:
         """Some variables count only if they are set when Python starts."""
         early = {
             name: value
@@ -163,14 +122,14 @@ class Pool:
             if name.startswith(("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "TZ"))
         }
         found = next((worker for worker in self.idle if worker.env == early), None)
-        return self.idle.pop(self.idle.index(found)) if found else _Worker(early)
+        return self.idle.pop(self.idle.index(found)) if found else WorkerProcess(early)
 
     def end(self, job: Job) -> None:
         """End a job that would run for ever."""
         with self.changed:
             for running in self.running:
                 if running.job is job:
-                    running.worker.send(_KILL)
+                    running.worker.send(KILL)
 
     def _results(self, running: _Running, replies: IO[bytes]) -> Iterator[Record]:
         job, timer, started = running.job, None, time.time()
@@ -192,7 +151,7 @@ class Pool:
                 running.show(self.echo, running.row, message["log"][2], whole=True)
                 started = message["finished"]
                 if self.stopping.is_set() and not running.protected:
-                    running.worker.send(_KILL)
+                    running.worker.send(KILL)
                     message["error"] = stopped()
                 yield message
         else:
@@ -224,7 +183,7 @@ class Pool:
     def stop(self) -> None:
         """Ask running ops to end, and kill those that have not after the grace period."""
         self._signal(signal.SIGTERM)
-        timer = threading.Timer(GRACE, self._signal, [_KILL])
+        timer = threading.Timer(GRACE, self._signal, [KILL])
         timer.daemon = True
         timer.start()
 

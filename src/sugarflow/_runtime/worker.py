@@ -76,11 +76,18 @@ def _fork(replies: IO[bytes]) -> tuple[int, IO[bytes]]:
         os.close(handover)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _rehearse()
         with open(given, "rb") as pipe:
             line = pipe.read()
         _work(line, replies) if line else os._exit(0)
     os.close(given)
     return pid, open(handover, "wb")
+
+
+def _rehearse() -> None:
+    """A new process faults in each page that it first touches. This touches those that every job needs, while idle."""
+    exec("from sugarflow import op\n@op\ndef f(a: int) -> int: return a + 1\nclass C(Exception): ...", {})
+    json.loads(dumps({"path": os.path.relpath("/a/b", "/a"), "time": [0.5, 1]}).encode())
 
 
 def _lines_and_wakings(commands: int) -> Iterator[bytes]:
