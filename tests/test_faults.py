@@ -202,10 +202,15 @@ def test_30_submissions_at_once(cluster):
     assert [run.wait(PATIENCE).result for run in runs] == list(range(0, 60, 2))
 
 
-@op(retry=Retry(4, on=TransientError))
+PATIENCE_IN_A_POD = 1200
+
+
+@op(retry=Retry(5, on=TransientError))
 def slow_square(x: int) -> Path:
     Path("square.txt").write_text("unfinished")
-    time.sleep(8 if context().attempt == 1 else 0)
+    if context().attempt == 1:
+        print("in", os.uname().nodename)
+        time.sleep(8 if x else PATIENCE_IN_A_POD)
     Path("square.txt").write_text(str(x * x))
     return Path("square.txt")
 
@@ -225,8 +230,16 @@ def test_a_map_with_retries_outlives_pods_deleted_at_random(cluster):
         deleted.add(pod := dice.choice(eventually(victims)))
         kubectl("delete", pod, "--wait=false", "--ignore-not-found", f"--grace-period={dice.choice([1, 30])}")
         time.sleep(dice.uniform(0, 3))
+
+    # Argo makes a pending pod again without a retry, so the first item waits to be deleted while it runs.
+    def first_is_retried():
+        if (step := run.steps.get("slow_square/0")) and step.attempts == 1 and step.status == "Running":
+            for pod in run.logs("slow_square/0").split()[1:2]:
+                kubectl("delete", "pod", pod, "--wait=false", "--ignore-not-found", "--grace-period=1")
+        return step and step.attempts > 1
+
+    eventually(first_is_retried, PATIENCE)
     assert [file.read_text() for file in run.wait(PATIENCE).result] == [str(x * x) for x in range(6)]
-    assert max(step.attempts for step in run.steps.values()) > 1
 
 
 @op
