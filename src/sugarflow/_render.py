@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -61,9 +61,8 @@ def compiled(checked: Checked, plan: Plan, blobs: Blobs, options: Options) -> Co
         raise WorkflowError([checked.place.problem(f"The workflow does not fit Argo. {error}")], checked.name) from None
 
 
-def manifest_of(plan: Plan, spec: dict[str, Any]) -> dict[str, Any]:
-    settings = plan["settings"]
-    metadata = {"generateName": plan["name"][:57] + "-", "labels": {**settings.get("labels", {}), LABEL: plan["name"]}}
+def manifest_of(name: str, spec: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    metadata = {"generateName": name[:57] + "-", "labels": {**settings.get("labels", {}), LABEL: name}}
     metadata.update({"annotations": settings["annotations"]} if "annotations" in settings else {})
     return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
 
@@ -72,4 +71,4 @@ def rendered(checked: Checked) -> Rendered:
     with temporary_blobs() as blobs:
         plan, _ = checked.plan(blobs)
         result = compiled(checked, plan, blobs, Options(compact=False))
-    return Rendered([manifest_of(plan, result.spec)], result.uploads.files)
+    return Rendered([manifest_of(plan["name"], result.spec, plan["settings"])], result.uploads.files)

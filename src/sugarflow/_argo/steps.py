@@ -5,10 +5,11 @@ Expressions here have one more kind, ["text", parameter text, length or None], f
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from .._runtime.expressions import LEAVES, operands
 from .._runtime.plan import Expr, Node
 
 
@@ -119,12 +120,12 @@ def walk(steps: list[Step]) -> Iterator[Step]:
         yield from walk(step.inner())
 
 
-def rewritten(expr: Expr, change: Any) -> Expr:
+def rewritten(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """`expr` with `change` applied to each variable and literal."""
-    if expr[0] in ("var", "lit", "text"):
-        return change(expr)  # type: ignore[no-any-return]
-    start = 2 if expr[0] == "each" else 1
-    return [*expr[:start], *(rewritten(part, change) for part in expr[start:])]
+    if expr[0] in LEAVES:
+        return change(expr)
+    parts = operands(expr)
+    return [*expr[: len(expr) - len(parts)], *(rewritten(part, change) for part in parts)]
 
 
 def choices(expr: Expr) -> list[Expr]:

@@ -18,7 +18,7 @@ from .._cluster.settings import Cluster
 from .._cluster.ways import Kubernetes
 from .._errors import ClusterError, SugarflowError
 from .._outside.ready import ready_op
-from .._render import LABEL
+from .._render import LABEL, manifest_of
 from .._run import Run, RunFailed
 from .._runtime.probe import check
 from .._workflow import Workflow
@@ -98,9 +98,7 @@ class _Doctor:
     def defaults(self) -> str:
         """The controller writes its `workflowDefaults` into the spec of each run, here of one without a pod."""
         spec = {"entrypoint": "main", "templates": [{"name": "main", "suspend": {"duration": "0"}}]}
-        metadata = {"generateName": "doctor-", "labels": {LABEL: "doctor"}}
-        manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
-        run: Run[Any] = Run(ClusterRun(self.api, self.api.create(manifest)))
+        run: Run[Any] = Run(ClusterRun(self.api, self.api.create(manifest_of("doctor", spec, {}))))
         self.runs.append(run)
         with suppress(RunFailed, TimeoutError):
             run.wait(self.patience)

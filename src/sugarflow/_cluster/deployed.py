@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import ClusterError
 from .._gitops.signature import SIGNATURE, revived
 from .._graph.literals import literal, with_files
-from .._render import LABEL, temporary_blobs
+from .._render import manifest_of, temporary_blobs
 from .._run import Run
 from .._runtime.data import Shape
 from .._runtime.files import put_path
@@ -94,6 +94,4 @@ def submit_from(
         texts = upload(api, blobs, {}, data, shapes, budgets)
     arguments = {"parameters": [{"name": names[key], "value": text} for key, text in texts.items()]}
     spec = {"workflowTemplateRef": {"name": name, **scope}, "arguments": arguments}
-    metadata = {"generateName": name[:57] + "-", "labels": {LABEL: name}}
-    manifest = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
-    return Run(ClusterRun(api, api.create(manifest)))
+    return Run(ClusterRun(api, api.create(manifest_of(name, spec, {}))))

@@ -28,7 +28,7 @@ def resumed_from(
     """What the new run can take, and the records of the steps that it is sure to reuse."""
     if earlier.status() in ("Pending", "Running"):
         raise SugarflowError(f"The run {earlier.name} has not ended. Wait for it, or stop it first.")
-    records = [record for run in earlier.line() for record in run.records()]
+    records = [record for run in (*earlier.earlier, earlier) for record in run.records()]
     reusing.check_patterns(records)
     resumed = Resumed(earlier.origin(), calls_in(plan["nodes"]), reusing.keep, reusing.rerun)
     latest = {record["key"]: record for record in records if "key" in record}

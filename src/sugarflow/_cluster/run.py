@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -38,22 +38,22 @@ class ClusterRun:
         self.listed: dict[tuple[str, tuple[str, ...]], list[str]] = {}  # What each fetch found under its key.
         self.open: ExitStack | None = None
         self.store: Any = None
-        self.watching = False
+        self.watching = self.ended = False
         self.warn: Callable[[str], object] = lambda text: print(f"{self.name}: {text}", file=sys.stderr)
 
-    def _ended(self) -> bool:
-        stopped = self.workflow.get("spec", {}).get("shutdown")
-        return is_complete(self.workflow) and not (stopped and self.api.has_late_cleanups(self.workflow))
+    def _hold(self, workflow: dict[str, Any]) -> None:
+        stopped = workflow.get("spec", {}).get("shutdown")
+        self.workflow = workflow
+        self.ended = is_complete(workflow) and not (stopped and self.api.has_late_cleanups(workflow))
 
     def _current(self) -> dict[str, Any]:
-        if not is_complete(self.workflow) and not self.watching:
-            self.workflow = self.api.get(self.name)
-        self._ended()  # For the phases of late cleanups.
+        if not self.ended and not self.watching:
+            self._hold(self.workflow if is_complete(self.workflow) else self.api.get(self.name))
         return self.workflow
 
     def status(self) -> Status:
         phase = PHASES.get(self._current().get("status", {}).get("phase", ""), "Pending")
-        return "Running" if phase in ("Succeeded", "Failed") and not self._ended() else phase
+        return "Running" if phase in ("Succeeded", "Failed") and not self.ended else phase
 
     def message(self) -> str:
         nodes = self._current()["status"]["nodes"].values()
@@ -67,22 +67,20 @@ class ClusterRun:
         )
 
     def trouble(self) -> list[str]:
-        return (
-            []
-            if self._ended()
-            else [*self.api.why_stuck(self.workflow), *(it.advice(self.name) for it in self.questions())]
-        )
+        workflow = self._current()
+        return [] if self.ended else [*self.api.why_stuck(workflow), *(it.advice(self.name) for it in self.questions())]
 
     def wait(self, timeout: float | None, changed: Callable[[], object]) -> None:
         start = checked = time.monotonic()
         said: set[str] = set()
         self.watching = True
         try:
-            for busy in self._progress():
+            for workflow in self._progress():
+                self._hold(workflow)
                 changed()
-                if busy and timeout is not None and time.monotonic() - start > timeout:
+                if not self.ended and timeout is not None and time.monotonic() - start > timeout:
                     raise TimeoutError(f"The run {self.name} is still running after {timeout:g} s.")
-                if time.monotonic() - checked > 10 and not self._ended():
+                if time.monotonic() - checked > 10:
                     checked = time.monotonic()
                     for reason in [reason for reason in self.trouble() if reason not in said]:
                         said.add(reason)
@@ -93,14 +91,13 @@ class ClusterRun:
         finally:
             self.watching = False
 
-    def _progress(self) -> Iterator[bool]:
-        """At each change and every few seconds: whether there is more to wait for."""
-        for workflow in () if is_complete(self.workflow) else self.api.watch(self.name):
-            self.workflow = workflow
-            yield not self._ended()
-        while not self._ended():
+    def _progress(self) -> Iterator[dict[str, Any]]:
+        """The workflow at each change and every few seconds, until its late cleanups have ended too."""
+        if not self.ended:
+            yield from [self.workflow] if is_complete(self.workflow) else self.api.watch(self.name)
+        while not self.ended:
             time.sleep(1)
-            yield not self._ended()
+            yield self.workflow
 
     def _noted(self, name: str) -> str:
         return str(self.workflow["metadata"].get("annotations", {}).get(name, ""))
@@ -111,13 +108,14 @@ class ClusterRun:
     def source(self) -> str:
         return self._noted(SOURCE)
 
-    def line(self) -> list[ClusterRun]:
-        """The runs that this one resumed, oldest first, and then itself."""
+    @cached_property
+    def earlier(self) -> list[ClusterRun]:
+        """The runs that this one resumed, oldest first."""
         line = [self]
         with suppress(ClusterError):  # A run further back may have been deleted.
             while name := line[0]._noted(RESUMED):
                 line.insert(0, ClusterRun(self.api, self.api.get(name)))
-        return line
+        return line[:-1]
 
     def origin(self) -> str:
         return self._noted(ORIGIN) or str(self.workflow["metadata"]["uid"])
@@ -226,7 +224,8 @@ class ClusterRun:
                 assert self.open
                 home()
                 if not self.store:
-                    self.store = self.open.enter_context(open_store(self.api, *(it.workflow for it in self.line())))
+                    store = open_store(self.api, self.workflow, lambda: [it.workflow for it in self.earlier])
+                    self.store = self.open.enter_context(store)
                 folder = os.path.join(self.blobs.root, digest(key)[:8])
                 self.listed[key, only] = self.store.download(key, Path(folder), only)
                 self.blobs.add_tree(folder)

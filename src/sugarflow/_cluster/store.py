@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -33,15 +33,15 @@ class Files(Protocol):
 
 
 @contextmanager
-def open_store(api: Api, *workflows: Json) -> Iterator[Files]:
-    """Open the store of a line of resumed runs, or else the one that a new run would use."""
+def open_store(api: Api, workflow: Json | None = None, resumed: Callable[[], list[Json]] = list) -> Iterator[Files]:
+    """Open the store of a run, or else the one that a new run would use. Argo Server needs the runs it `resumed`."""
     if api.cluster.store:
         yield Bucket(api.cluster.store)
     elif isinstance(api.way, Kubernetes):
         with ExitStack() as stack:
-            yield _open_repository(api.way, workflows[-1] if workflows else None, stack)
-    elif workflows:
-        yield ServerFiles(api.way, workflows)
+            yield _open_repository(api.way, workflow, stack)
+    elif workflow:
+        yield ServerFiles(api.way, [*resumed(), workflow])
     else:
         raise StoreForbidden(NO_UPLOAD)
 

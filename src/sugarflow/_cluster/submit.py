@@ -11,6 +11,7 @@ from .._argo.options import Options
 from .._argo.uploads import Uploads
 from .._argo.workflow import Compiled, input_text
 from .._errors import ClusterError, WorkflowError
+from .._ops.settings import merged
 from .._pictures.outline import outline_of
 from .._planning import Checked
 from .._render import compiled, manifest_of, temporary_blobs
@@ -57,8 +58,7 @@ def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reus
     values = {parameter: texts[name] for name, parameter in parameter_names(shapes).items() if name in texts}
     for parameter in result.spec.get("arguments", {}).get("parameters", ()):
         parameter.update({"value": values[parameter["name"]]} if parameter["name"] in values else {})
-    manifest = manifest_of(plan, result.spec)
-    manifest["metadata"]["annotations"] = {**plan["settings"].get("annotations", {}), **notes}
+    manifest = manifest_of(plan["name"], result.spec, merged(plan["settings"], {"annotations": notes}))
     return Run(ClusterRun(api, api.create(manifest)), plan["output_shapes"], plan["result"])
 
 

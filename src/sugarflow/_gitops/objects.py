@@ -32,15 +32,14 @@ def objects_of(checked: Checked, blobs: Blobs, kind: str) -> Rendered:
     if problems := name_problem(checked.name, 52, checked.place) if kind == "CronWorkflow" else []:
         raise WorkflowError(problems, checked.name)
     result = compiled(checked, plan, blobs, Options(callable=template))
-    metadata = {
-        "name": plan["name"],
-        **{key: part for key, part in manifest_of(plan, {})["metadata"].items() if key != "generateName"},
-    }
+    envelope = manifest_of(plan["name"], {}, settings)
+    metadata = {"name": plan["name"], **envelope["metadata"]}
+    del metadata["generateName"]
     passed_on = {"workflowMetadata": {"labels": dict(metadata["labels"])}}
     spec = result.spec if kind == "Workflow" else merged(passed_on, result.spec)
 
     def made(kind: str, spec: Manifest, **more: Any) -> Manifest:
-        return {"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": {**metadata, **more}, "spec": spec}
+        return {**envelope, "kind": kind, "metadata": {**metadata, **more}, "spec": spec}
 
     if not template:
         return Rendered([made(kind, _schedule(plan, spec) if kind == "CronWorkflow" else spec)], result.uploads.files)
