@@ -1,9 +1,15 @@
-"""Imports point one way."""
+"""Imports point one way, and the runtime stands alone."""
 
 import ast
+import base64
+import bz2
+import json
+import re
 import sys
 
 from support import ROOT
+
+from sugarflow._argo.runtime import compressed
 
 SOURCE = ROOT / "src/sugarflow"
 # A part may import those on earlier lines, and so none on its own.
@@ -51,3 +57,19 @@ def test_the_runtime_loads_with_the_standard_library_alone():
     }
     assert "os" in loaded
     assert loaded <= sys.stdlib_module_names
+
+
+def test_the_compressed_runtime_differs_from_its_source_only_in_prose():
+    def code_of(source):
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value = ast.Constant("")
+        return ast.dump(tree)
+
+    files = [file for file in (SOURCE / "_runtime").glob("*.py") if file.stem != "__init__"]
+    encoded = re.search(r'a2b_base64\("(.*?)"', compressed(file.stem for file in files))[1]
+    shipped = json.loads(bz2.decompress(base64.b64decode(encoded)))
+    for file in files:
+        assert code_of(shipped["SUGARFLOW_RUNTIME_" + file.stem]) == code_of(file.read_bytes()), file.name
+    assert sum(map(len, shipped.values())) < 0.95 * sum(file.stat().st_size for file in files)

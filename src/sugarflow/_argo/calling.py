@@ -48,5 +48,4 @@ def with_lent_runtime(spec: dict[str, Any], packed: str, *, patched: bool) -> di
         },
     }
     spec = {**spec, "templates": [*templates, lender]}
-    own = {"workflowMetadata": {"annotations": {_ANNOTATION: output}}}
-    return {**merged(own, spec), "podSpecPatch": runtime.pod_patch({runtime.START: packed})} if patched else spec
+    return merged({"workflowMetadata": {"annotations": {_ANNOTATION: output}}}, spec) if patched else spec

@@ -103,4 +103,11 @@ def compressed(modules: Iterable[str]) -> str:
     import base64
     import bz2
 
-    return _UNPACK.format(base64.b64encode(bz2.compress(dumps(environment(modules)).encode())).decode())
+    lean = {name: _without_prose(text) for name, text in environment(modules).items()}
+    return _UNPACK.format(base64.b64encode(bz2.compress(dumps(lean).encode())).decode())
+
+
+def _without_prose(source: str) -> str:
+    """Patterns will do for our own code, and `ast.unparse` differs between releases of Python."""
+    source = re.sub(r'(?ms)^( *)"""\S.*?"""$', r'\1""', source)
+    return re.sub(r"(?m)(^ *|  )# .*", "", source)

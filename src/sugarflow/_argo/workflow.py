@@ -67,8 +67,9 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
     modules = runtime.modules_for(prepared.plan, pods, resumed=bool(options.resumed))
     # A patch in the spec would reach the pods of existing templates too, which may have no container `main`.
     patched = not any(pod.settings.get("native", {}).get("kind") == "template" for pod in pods)
-    packed = runtime.compressed(modules) if options.callable or not patched else ""
-    room = room_for_values(prepared.plan, pods, len(packed)) if packed else INTO_ONE_POD
+    lent = options.callable or not patched
+    packed = runtime.compressed(modules) if lent or options.compact else ""
+    room = room_for_values(prepared.plan, pods, len(packed)) if lent else INTO_ONE_POD
     budgets = storage.budgets([*prepared.steps, *ending], room)
     compiler = Compiler(Leaves(prepared.plan, storage, budgets, uploads, options, generic))
     names = parameter_names(plan["inputs"])
@@ -107,11 +108,10 @@ def _compiled(plan: Plan, uploads: Uploads, options: Options, *, flatten: bool, 
         raise DoesNotFit(
             'The podSpecPatch of the spec holds sugarflow\'s runtime. Give yours as argo={"template": ...}.'
         )
-    if packed:
+    if lent:
         spec = calling.with_lent_runtime(spec, packed, patched=patched)
-    else:
-        variables = {runtime.START: runtime.compressed(modules)} if options.compact else runtime.environment(modules)
-        spec["podSpecPatch"] = runtime.pod_patch(variables)
+    if patched:
+        spec["podSpecPatch"] = runtime.pod_patch({runtime.START: packed} if packed else runtime.environment(modules))
     _check_shape(spec["templates"], templates.depths[entry])
     compiler.leaves.leaves.clear()  # They refer back to it, and a cycle would keep the whole plan for the collector.
     return Compiled(spec, uploads, input_budgets, pods_at_least(prepared.steps))
