@@ -279,13 +279,18 @@ spec:
                   return call_elsewhere(self, args)
 
               def _enter_fresh_folder(self) -> None:
-                  if self.files or not os.path.isdir(self.work) or os.listdir(self.work):
+                  try:
+                      os.chdir(self.work)
+                      used = self.files or os.listdir()
+                  except OSError:  # The attempt before this one removed it.
+                      used = True
+                  if used:
                       os.chdir(self.scratch)
                       remove_tree(self.work)
                       remove_tree(os.path.join(self.scratch, "inputs"))
                       os.mkdir(self.work)
+                      os.chdir(self.work)
                       self.files = 0
-                  os.chdir(self.work)
 
               def _call(self, args: dict[str, Data]) -> dict[str, Data]:
                   op, function = self.op, self.function()
@@ -424,6 +429,13 @@ spec:
               return hashing.hash.hexdigest()[:32]
 
 
+          def _parsed(file: IO[bytes], start: int, stop: int) -> Iterator[Data]:
+              """Many lines at a time, since a call of the parser costs more than a short line."""
+              next(islice(file, start, start), None)
+              pieces = (json.loads(b"[%s]" % b",".join(lines)) for lines in iter(lambda: file.readlines(1 << 12), []))
+              return islice(chain.from_iterable(pieces), max(stop - start, 0))
+
+
           class Blobs:
               """Writes to the folder `root`. Reads from there, and from the folders that `add_tree` found."""
 
@@ -514,8 +526,7 @@ spec:
                           key, count = item["@items"]
                           if at + count > start:
                               with open(self.whole(key), "rb") as file:
-                                  lines = islice(file, max(start - at, 0), None if stop is None else stop - at)
-                                  yield from map(json.loads, lines)
+                                  yield from _parsed(file, max(start - at, 0), count if stop is None else stop - at)
                           at += count
                       else:
                           if at >= start:

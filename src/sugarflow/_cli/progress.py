@@ -66,7 +66,7 @@ def _levels(pattern: str) -> list[str]:
 
 
 class Progress:
-    """Use it as a context manager. Give it each record, or all of them again with `replace`."""
+    """Use it as a context manager. Give it new records, or all of them again with `replace`."""
 
     def __init__(self, title: str, paused: threading.Event | None = None) -> None:
         self.paused = paused or threading.Event()
@@ -90,9 +90,9 @@ class Progress:
         else:
             self._print_changes(last=True)
 
-    def add(self, record: Record) -> None:
+    def add(self, records: Iterable[Record]) -> None:
         with self.lock:
-            self.tallies.add(record)
+            self.tallies.add(records)
 
     def replace(self, records: Iterable[Record]) -> None:
         self.tallies = Tallies(records)

@@ -60,7 +60,7 @@ class _Nobody:
 
     size, concurrent, stopping = 1, False, threading.Event()
 
-    def run(self, job: Any, *, protected: bool = False) -> Iterator[Record]:
+    def run(self, job: Any, *, protected: bool = False) -> Iterator[list[Record]]:
         return iter(())
 
     def end(self, job: Any) -> None: ...
@@ -77,8 +77,8 @@ class _Replay(Caller):
         self.pods: dict[str, int] = {}  # For each map that gives every item a pod, how many those are.
         self.found: list[Record] = []
 
-    def _note(self, record: Record) -> None:
-        self.found += [record] * ("reused" in record)
+    def _note(self, records: list[Record]) -> None:
+        self.found += [record for record in records if "reused" in record]
 
     def call(self, node: Call, frames: Frames, address: str, *, protected: bool = False) -> Frames:
         if protected:

@@ -29,7 +29,7 @@ class Inline:
         self.size, self.concurrent = pool.size if pool else 1, bool(pool)
         self.stopping = threading.Event()
 
-    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[list[Record]]:
         key = "{name}.{digest}".format_map(job["op"])
         if self.pool and key not in self.functions:
             yield from self.pool.run(job, protected=protected)
@@ -51,7 +51,7 @@ class Inline:
                             if os.environ != environment:
                                 os.environ.clear()
                                 os.environ.update(environment)
-                    yield record
+                    yield [record]
         finally:
             remove_tree(job["scratch"])
 

@@ -49,7 +49,7 @@ class Runner:
         self, check: Callable[..., Any], first: WorkerProcess | None, *, reusing: Reusing, redirect: Mapping[str, Any]
     ) -> None:
         self.echo: Callable[[str, str], object] = _print
-        self.listener: Callable[[Record], object] = bool
+        self.listener: Callable[[list[Record]], object] = bool
         self.reason, self.asker = "", Asker()
         pool = Pool(max(os.cpu_count() or 1, 2), lambda step, text: self.echo(step, text), first) if first else None
         try:
@@ -186,9 +186,10 @@ class Runner:
             elif time.monotonic() > deadline:
                 self.stop("it ran past its deadline")
 
-    def _keep(self, record: Record) -> None:
-        self.attempts.write(dumps({**record, "version": self.version}).encode() + b"\n")
-        self.listener(record)
+    def _keep(self, records: list[Record]) -> None:
+        end = f',"version":"{self.version}"}}\n'
+        self.attempts.write("".join([dumps(record)[:-1] + end for record in records]).encode())
+        self.listener(records)
 
     def _schedule(self) -> None:
         plan, stored = self.plan, self.stored

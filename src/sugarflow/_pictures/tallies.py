@@ -26,8 +26,11 @@ class Tally:
     def add(self, record: Record) -> None:
         step, status = record["step"], "Caught" if record.get("caught") else record["status"]
         share, attempt = record.get("share", 1), record.get("attempt") or 1
-        before, counted, earlier = self._open.pop(step, (status, 0, 1))
-        self.counts[before] -= counted
+        earlier = 1
+        if step in self._open:
+            before, counted, earlier = self._open.pop(step)
+            self.counts[before] -= counted
+            self._faults.pop(step, None)
         self.counts[status] += share
         if status not in ("Succeeded", "Skipped"):
             self._open[step] = status, share, attempt
@@ -37,8 +40,6 @@ class Tally:
         self.finished = max(self.finished, record.get("finished", 0))
         if "error" in record:
             self._faults[step] = f"{record['error']['type']}: {record['error']['message']}"
-        else:
-            self._faults.pop(step, None)
 
     @property
     def status(self) -> str:
@@ -71,16 +72,16 @@ class Tallies:
         self._sizes: dict[str, int] = {}  # Each pod of a map may report its size.
         self.items: dict[str, int] = {}
         self.ended = ended
-        for record in records:
-            self.add(record)
+        self.add(records)
 
-    def add(self, record: Record) -> None:
-        pattern = pattern_of(record["step"])
-        if "items" in record:
-            self.items[pattern] = self.items.get(pattern, 0) + record["items"] - self._sizes.get(record["step"], 0)
-            self._sizes[record["step"]] = record["items"]
-        else:
-            self._calls[pattern].add(record)
+    def add(self, records: Iterable[Record]) -> None:
+        for record in records:
+            pattern = pattern_of(record["step"])
+            if "items" in record:
+                self.items[pattern] = self.items.get(pattern, 0) + record["items"] - self._sizes.get(record["step"], 0)
+                self._sizes[record["step"]] = record["items"]
+            else:
+                self._calls[pattern].add(record)
 
     def calls(self) -> dict[str, Tally]:
         for pattern, tally in self._calls.items():

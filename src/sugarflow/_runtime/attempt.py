@@ -81,13 +81,18 @@ class Attempts:
         return call_elsewhere(self, args)
 
     def _enter_fresh_folder(self) -> None:
-        if self.files or not os.path.isdir(self.work) or os.listdir(self.work):
+        try:
+            os.chdir(self.work)
+            used = self.files or os.listdir()
+        except OSError:  # The attempt before this one removed it.
+            used = True
+        if used:
             os.chdir(self.scratch)
             remove_tree(self.work)
             remove_tree(os.path.join(self.scratch, "inputs"))
             os.mkdir(self.work)
+            os.chdir(self.work)
             self.files = 0
-        os.chdir(self.work)
 
     def _call(self, args: dict[str, Data]) -> dict[str, Data]:
         op, function = self.op, self.function()

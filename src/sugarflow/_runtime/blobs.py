@@ -40,6 +40,13 @@ def digest_of_file(path: str) -> str:
     return hashing.hash.hexdigest()[:32]
 
 
+def _parsed(file: IO[bytes], start: int, stop: int) -> Iterator[Data]:
+    """Many lines at a time, since a call of the parser costs more than a short line."""
+    next(islice(file, start, start), None)
+    pieces = (json.loads(b"[%s]" % b",".join(lines)) for lines in iter(lambda: file.readlines(1 << 12), []))
+    return islice(chain.from_iterable(pieces), max(stop - start, 0))
+
+
 class Blobs:
     """Writes to the folder `root`. Reads from there, and from the folders that `add_tree` found."""
 
@@ -130,8 +137,7 @@ class Blobs:
                 key, count = item["@items"]
                 if at + count > start:
                     with open(self.whole(key), "rb") as file:
-                        lines = islice(file, max(start - at, 0), None if stop is None else stop - at)
-                        yield from map(json.loads, lines)
+                        yield from _parsed(file, max(start - at, 0), count if stop is None else stop - at)
                 at += count
             else:
                 if at >= start:

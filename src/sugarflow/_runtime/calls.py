@@ -28,7 +28,7 @@ class Workers(Protocol):
     concurrent: bool
     stopping: threading.Event
 
-    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]: ...
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[list[Record]]: ...
     def end(self, job: Job) -> None: ...
 
 
@@ -47,9 +47,9 @@ class Caller:
         folder: str,
         run: Setup,
         setup: Callable[[dict[str, Any]], Setup],
-        keep: Callable[[Record], object],
+        keep: Callable[[list[Record]], object],
     ) -> None:
-        """Logs and work folders go under `folder`. `keep` gets each record as it is made.
+        """Logs and work folders go under `folder`. `keep` gets records as they are made.
 
         `run` holds what all steps share, and `setup` gives the rest from a call's settings.
         """
@@ -61,10 +61,13 @@ class Caller:
         self.only_attempt = 0  # Set where Argo does the retrying.
         self.jobs = count()
 
-    def fail(self, record: Record, *, final: bool) -> None:
+    def fail(self, record: Record) -> None:
+        self.keep([self._failed(record, final=True)])
+
+    def _failed(self, record: Record, *, final: bool) -> Record:
         record["status"], record["final"] = "Failed", final
         self.failures += [record] * final
-        self.keep(record)
+        return record
 
     def call(self, node: Call, frames: Frames, address: str, *, protected: bool = False) -> Frames:
         """Gives the frames that may go on. A protected call runs in spite of a stop."""
@@ -72,41 +75,40 @@ class Caller:
         attempt, passed = self.only_attempt or 1, []
         again: list[Row] = []
 
-        def end(row: Row, result: Record) -> None:
+        def end(row: Row, result: Record) -> Record:
             record: Record = {**row.record, **result, "attempt": 0 if "reused" in result else attempt}
             if "error" not in record:
                 record["status"] = "Succeeded"
-                row.frame.update({name: record["outputs"][field] for field, name in node["outputs"].items()})
-                row.frame.update(zip(node["catch"], (True, None)))
+                for field, name in node["outputs"].items():
+                    row.frame[name] = record["outputs"][field]
+                if node["catch"]:
+                    row.frame.update(zip(node["catch"], (True, None)))
                 if self.reuse:
                     self.reuse.add(record, node["settings"])
-                self.keep(record)
                 passed.append(row.frame)
-            elif will_retry(rule, attempt, record["error"]) and not self.only_attempt:
-                self.fail(record, final=False)
+                return record
+            if will_retry(rule, attempt, record["error"]) and not self.only_attempt:
                 again.append(row)
-            elif node["catch"] and not self.workers.stopping.is_set():
+                return self._failed(record, final=False)
+            if node["catch"] and not self.workers.stopping.is_set():
                 row.frame.update(zip(node["catch"], (False, failure_of(record))))
-                self.fail({**record, "caught": True}, final=False)
                 passed.append(row.frame)
-            else:
-                self.fail(record, final=True)
+                return self._failed({**record, "caught": True}, final=False)
+            return self._failed(record, final=True)
 
-        fixed, rows = self.rows(node, frames, address, end)
+        fixed, rows = self.rows(node, frames, address, lambda row, result: self.keep([end(row, result)]))
         if self.reuse:
             found = [(row, self.reuse.find(row.record, node["settings"], node["outputs"])) for row in rows]
             rows = [row for row, result in found if not result]
-            for row, result in found:
-                if result:
-                    end(row, result)
+            self.keep([end(row, result) for row, result in found if result])
         while rows:
             ended = 0
-            for result in self.workers.run(self.job(node, fixed, rows, attempt), protected=protected):
-                if result.get("status") == "Running":
-                    self.keep({**rows[0].record, **result, "attempt": attempt})
+            for results in self.workers.run(self.job(node, fixed, rows, attempt), protected=protected):
+                if results[0].get("status") == "Running":
+                    self.keep([{**rows[0].record, **results[0], "attempt": attempt}])
                 else:
-                    end(rows[ended], result)
-                    ended += 1
+                    self.keep([end(rows[at], result) for at, result in enumerate(results, ended)])
+                    ended += len(results)
             rows = rows[ended:] if ended else []  # A crash leaves the rows after it for a new process.
             if again and not rows:
                 delay = rule["backoff"] * 2 ** (attempt - 1)
@@ -115,7 +117,7 @@ class Caller:
         return passed
 
     def rows(
-        self, node: Call, frames: Frames, address: str, end: Callable[[Row, Record], None]
+        self, node: Call, frames: Frames, address: str, end: Callable[[Row, Record], object]
     ) -> tuple[dict[str, Data], list[Row]]:
         """The arguments that all frames share, which are evaluated and sent once, and a row for each frame."""
         evaluate, blobs, origin = self.evaluator.evaluate, self.blobs, self.run["origin"]
@@ -135,10 +137,12 @@ class Caller:
                     fixed = {name: evaluate(node["args"][name], frame) for name in shared}
                     digests = {name: blobs.identity(data) for name, data in fixed.items()}
                     outside = any(map(blobs.reads_outside, fixed.values()))
-                args = {name: evaluate(expr, frame) for name, expr in own.items()}
-                inputs = {**digests, **{name: blobs.identity(data) for name, data in args.items()}}
+                args, inputs, fresh = {}, digests.copy(), outside
+                for name, expr in own.items():
+                    data = args[name] = evaluate(expr, frame)
+                    inputs[name], fresh = blobs.identity(data), fresh or blobs.reads_outside(data)
                 rows.append(Row(frame, args, new_record(origin, address, frame.index, code, inputs)))
-                if outside or any(map(blobs.reads_outside, args.values())):
+                if fresh:
                     rows[-1].record["fresh"] = True
             except Exception as error:
                 row, now = Row(frame, {}, new_record(origin, address, frame.index, code, {})), time.time()

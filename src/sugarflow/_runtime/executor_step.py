@@ -41,7 +41,7 @@ def main(folder: str, prefix: str = "") -> int:
     pool = Pool(1, lambda _, text: sys.stdout.write(text))
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=pool.stop).start())
     threading.Thread(target=_stop_when_removed, args=[os.path.join(folder, STEP), pool], daemon=True).start()
-    records = list(pool.run(job))
+    records = [record for some in pool.run(job) for record in some]
     stopping = pool.stopping.is_set()
     pool.close()
     if stopping:  # Only the other side knows whether the run was stopped or the scheduler took the job away.

@@ -29,7 +29,7 @@ class _PodPool(Pool):
         self.pod, self.installing = pod, threading.Lock()
         super().__init__(size, echo, None if pod.settings.get("requirements") else WorkerProcess({}))
 
-    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[list[Record]]:
         if not self.pod.attempt:
             return iter(())
         with self.installing:
@@ -59,8 +59,8 @@ def run_group(pod: Pod, inputs: dict[str, Expr]) -> Record:
     def echo(step: str, text: str) -> None:
         sys.stdout.write(text if single else "".join(f"[{step}] {line}\n" for line in text.splitlines()))
 
-    def keep(record: Record) -> None:
-        if record["status"] != "Running":
+    def keep(records: list[Record]) -> None:
+        for record in (record for record in records if record["status"] != "Running"):
             record.pop("log", None)
             pod.steps.append(record)
 

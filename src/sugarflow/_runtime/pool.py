@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import threading
 import time
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import IO, TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from .attempt import remove_tree
 from .process import KILL, WorkerProcess
@@ -73,8 +72,11 @@ class Pool:
         self.sweeper.start()
         threading.Thread(target=self._follow_logs, daemon=True).start()
 
-    def run(self, job: Job, *, protected: bool = False) -> Iterator[Record]:
-        """A record for each row, or up to the one that ended the process. A protected job runs in spite of `stop`."""
+    def run(self, job: Job, *, protected: bool = False) -> Iterator[list[Record]]:
+        """A record that it has started, then one for each row, or up to the one that ended the process.
+
+        Those that arrive together are given together. A protected job runs in spite of `stop`.
+        """
         setup = job["setup"]
         with self.changed:
             self.changed.wait_for(lambda: self.closed.is_set() or self._has_room(setup.get("needs", {})))
@@ -92,7 +94,7 @@ class Pool:
             running.worker.send(job)
         reusable = False
         try:
-            yield from self._results(running, running.worker.replies)
+            yield from self._results(running)
             reusable = running.worker.process.poll() is None
         finally:
             if not reusable:
@@ -131,39 +133,37 @@ class Pool:
                 if running.job is job:
                     running.worker.send(KILL)
 
-    def _results(self, running: _Running, replies: IO[bytes]) -> Iterator[Record]:
-        job, timer, started = running.job, None, time.time()
-        yield {"status": "Running", "started": started, "log": (os.path.basename(job["log"]), 0, -1)}
-        for line in replies:
-            if timer:
-                timer.cancel()
-            try:
-                message = json.loads(line)
-            except ValueError:  # The process was killed in the middle of a line.
-                continue
-            if message is True:
-                timer = threading.Timer(job["setup"]["timeout"], running.expire)
-                timer.daemon = True
-                timer.start()
-            elif type(message) is int:
-                break
-            elif message:
-                running.show(self.echo, running.row, message["log"][2], whole=True)
-                started = message["finished"]
-                if self.stopping.is_set() and not running.protected:
-                    running.worker.send(KILL)
-                    message["error"] = stopped()
-                yield message
-        else:
-            message = running.worker.process.wait()
+    def _results(self, running: _Running) -> Iterator[list[Record]]:
+        job, timer, started, code = running.job, None, time.time(), None
+        yield [{"status": "Running", "started": started, "log": (os.path.basename(job["log"]), 0, -1)}]
+        while code is None:
+            results = []
+            for message in running.worker.receive():
+                if timer:
+                    timer.cancel()
+                if message is True:
+                    timer = threading.Timer(job["setup"]["timeout"], running.expire)
+                    timer.daemon = True
+                    timer.start()
+                elif type(message) is int:
+                    code = message
+                elif message:
+                    running.show(self.echo, running.row, message["log"][2], whole=True)
+                    started = message["finished"]
+                    if self.stopping.is_set() and not running.protected:
+                        running.worker.send(KILL)
+                        message["error"] = stopped()
+                    results.append(message)
+            if results:
+                yield results
         if running.row < len(job["rows"]):
             log = (os.path.basename(job["log"]), running.shown, running.size())
             running.show(self.echo, running.row, log[2], whole=True)
-            how = f"was killed by signal {-message}" if message < 0 else f"ended with exit code {message}"
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
             error = timed_out(job["setup"]["timeout"]) if running.expired else crash(f"its process {how}")
             error["message"] += _if_disk_is_full(os.path.dirname(job["log"]))
             error = stopped() if self.stopping.is_set() and not running.protected else error
-            yield {"started": started, "finished": time.time(), "error": error, "log": log}
+            yield [{"started": started, "finished": time.time(), "error": error, "log": log}]
 
     def _sweep(self) -> None:
         for folder in iter(self.used.get, ""):

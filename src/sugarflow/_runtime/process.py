@@ -45,9 +45,21 @@ class WorkerProcess:
         if isinstance(message, int) and not hasattr(os, "fork"):
             self.process.kill() if message == KILL else self.process.terminate()
             return
+        line = json.dumps(message, separators=(",", ":"))  # Not `data.dumps`, whose module loads `hashlib`.
         with self.lock, suppress(OSError, ValueError):  # A worker that has ended shows in its replies.
-            self.commands.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+            self.commands.write(line.encode() + b"\n")
             self.commands.flush()
+
+    def receive(self) -> list[Any]:
+        """Wait for a message, and give all that have come. If the worker has ended, give its exit code."""
+        text = self.replies.read1(1 << 16)
+        if not text:
+            return [self.process.wait()]
+        lines = (text if text.endswith(b"\n") else text + self.replies.readline()).splitlines()
+        try:
+            return list(json.loads(b"[%s]" % b",".join(filter(None, lines))))
+        except ValueError:  # A job was killed in the middle of a line, which only its exit code can follow.
+            return [message for line in lines for message in _if_whole(line)]
 
     def close(self) -> None:
         with self.lock, suppress(OSError):
@@ -55,3 +67,10 @@ class WorkerProcess:
         if not hasattr(os, "fork"):
             self.process.kill()
         self.process.wait()
+
+
+def _if_whole(line: bytes) -> list[Any]:
+    try:
+        return [json.loads(line)]
+    except ValueError:
+        return []

@@ -104,9 +104,9 @@ class Scheduler:
         if node["name"].startswith(UNSEEN):
             for child in children(node):
                 self._skip(child, frames, address_of(node, parent))
-        elif not self.workers.stopping.is_set():
-            for frame in frames:
-                self.keep({"step": path_of(address_of(node, parent), frame.index), "status": "Skipped"})
+        elif frames and not self.workers.stopping.is_set():
+            address = address_of(node, parent)
+            self.keep([{"step": path_of(address, frame.index), "status": "Skipped"} for frame in frames])
 
     def _unless_error(self, frames: Frames, address: str, action: Callable[[Variables], object]) -> Frames:
         """The frames for which `action` raised nothing. For the others, the node at `address` has failed."""
@@ -118,7 +118,7 @@ class Scheduler:
             except Exception as error:
                 now, step = time.time(), path_of(address, frame.index)
                 record: Record = {"step": step, "attempt": 1, "started": now, "finished": now}
-                self.caller.fail({**record, "error": error_of(error, fatal=True)}, final=True)
+                self.caller.fail({**record, "error": error_of(error, fatal=True)})
         return passed
 
     def evaluate(self, node: Evaluate, frames: Frames, address: str) -> Frames:
@@ -191,7 +191,7 @@ class Scheduler:
         def measure(frame: Variables) -> None:
             length, rows = self.evaluator.zipped(list(node["sources"].values()), frame)
             spans.append((frame, range(*share(*part, length)), rows))
-            self.keep({"step": path_of(address, frame.index), "status": "Running", "items": length})
+            self.keep([{"step": path_of(address, frame.index), "status": "Running", "items": length}])
 
         def items() -> Iterator[Variables]:
             for frame, span, rows in spans:

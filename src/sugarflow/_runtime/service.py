@@ -21,7 +21,7 @@ def serve(caller: Caller, node: Call, frame: Variables, address: str, body: Call
     """Run `body` once the service listens. Gives what it gives, or nothing if the service never did."""
 
     def fail(row: Row, result: Record) -> None:
-        caller.fail({**row.record, **result, "attempt": 1}, final=True)
+        caller.fail({**row.record, **result, "attempt": 1})
 
     fixed, rows = caller.rows(node, [frame], address, fail)
     port = node["settings"].get("port") or _free_port()
@@ -44,8 +44,8 @@ def serve(caller: Caller, node: Call, frame: Variables, address: str, body: Call
         results: list[Record] = []
 
         def run() -> None:
-            for result in caller.workers.run(job):
-                caller.keep({**record, **result}) if result.get("status") == "Running" else results.append(result)
+            for (result,) in caller.workers.run(job):
+                caller.keep([{**record, **result}]) if result.get("status") == "Running" else results.append(result)
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
@@ -61,7 +61,7 @@ def serve(caller: Caller, node: Call, frame: Variables, address: str, body: Call
     record.update(results[0] if results else {})
     error = record.pop("error", None) or crash(f"it ended before it listened on port {port}")
     if ready:
-        caller.keep({**record, "status": "Succeeded", "outputs": {}})
+        caller.keep([{**record, "status": "Succeeded", "outputs": {}}])
     else:
         fail(rows[0], {**record, "error": error})
     return passed

@@ -140,8 +140,8 @@ def _work(line: bytes, replies: IO[bytes]) -> None:
             job["scratch"],
             reply if job["setup"].get("timeout") else bool,
         )
+        name, end = os.path.basename(job["log"]), os.lseek(log, 0, os.SEEK_END)
         for args, *names in job["rows"]:
-            start = os.lseek(log, 0, os.SEEK_END)
             record = attempts.run({**job["fixed"], **args}, *names)
             for field, data in record.get("outputs", {}).items():
                 if type(data) in (str, list, dict) and len(dumps(data)) > _INLINE:
@@ -150,7 +150,8 @@ def _work(line: bytes, replies: IO[bytes]) -> None:
                     )
             with suppress(ValueError):  # The op has closed it.
                 sys.stdout.flush()
-            record["log"] = (os.path.basename(job["log"]), start, os.lseek(log, 0, os.SEEK_END))
+            start, end = end, os.lseek(log, 0, os.SEEK_END)
+            record["log"] = (name, start, end)
             reply(record)
         ended = 0
     except BaseException:
