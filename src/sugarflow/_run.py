@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar, overload
 
 from ._errors import SugarflowError, suggest
@@ -94,24 +95,28 @@ class _Outputs(Mapping[str, Any]):
     """Each is fetched and decoded when it is first read."""
 
     def __init__(self, lazy: Callable[[], Lazy], decode: Callable[[str, Data], Any]) -> None:
-        self._lazy, self._decode = lazy, decode
+        self._find, self._decode = lazy, decode
         self._values: dict[str, Any] = {}
+
+    @cached_property
+    def _lazy(self) -> Lazy:
+        return self._find()
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._values:
-            if name not in (lazy := self._lazy()):
-                raise KeyError(f"there is no output {name!r}. {suggest(name, lazy)}")
-            self._values[name] = self._decode(name, lazy[name]())
+            if name not in self._lazy:
+                raise KeyError(f"there is no output {name!r}. {suggest(name, self._lazy)}")
+            self._values[name] = self._decode(name, self._lazy[name]())
         return self._values[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._lazy()
+        return name in self._lazy
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lazy())
+        return iter(self._lazy)
 
     def __len__(self) -> int:
-        return len(self._lazy())
+        return len(self._lazy)
 
     def __repr__(self) -> str:
         return (
@@ -167,7 +172,7 @@ class Run(Generic[R_co]):
         """What the workflow's function returns. For other workflows, the output `result` or else a dict of all."""
         outputs, shape = self.outputs, self._result
         if shape and shape[0] == "record" and splits_into_fields(shape) and set(shape[2]) <= set(outputs):
-            fields = {name: self._backend.outputs()[name]() for name in fields_of(shape) or ()}
+            fields = {name: self._outputs._lazy[name]() for name in fields_of(shape) or ()}
             return self._decode({"@record": class_name(shape[1]), **fields}, shape)  # type: ignore[no-any-return]
         if list(outputs) == ["result"] and not (shape and splits_into_fields(shape) and list(shape[2]) == ["result"]):
             return outputs["result"]  # type: ignore[no-any-return]

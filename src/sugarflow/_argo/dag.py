@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._runtime.data import Shape
@@ -54,7 +54,7 @@ class Source(NamedTuple):
         return cls(f"{{{{={code}}}}}", f"({code})")
 
 
-def argo_name(label: str, taken: Container[str], reserved: Iterable[str] = ()) -> str:
+def argo_name(label: str, taken: Collection[str], reserved: Iterable[str] = ()) -> str:
     """A task or template name."""
     base = _NOT_IN_NAMES.sub("-", label.lower())[:40].strip("-") or "step"
     base = f"op-{base}" if base[0].isdigit() else f"{base}-op" if base in reserved else base

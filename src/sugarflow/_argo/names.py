@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._runtime.plan import Plan
@@ -47,10 +47,10 @@ def readable_name(variable: str, taken: Any) -> str:
     return numbered(base, taken)
 
 
-def numbered(base: str, taken: Container[str]) -> str:
-    """`base`, or the first of `base-2`, `base-3` and so on that is free."""
+def numbered(base: str, taken: Collection[str]) -> str:
+    """`base`, or one of `base-2`, `base-3` and so on that is free. Among hundreds, it skips ahead."""
     name, number = base, 1
     while name in taken:
-        number += 1
+        number = number + 1 if number < 200 else max(number + 1, len(taken))
         name = f"{base}-{number}"
     return name

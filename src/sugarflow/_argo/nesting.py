@@ -27,7 +27,8 @@ def _flattened(steps: list[Step]) -> list[Step]:
     for step in steps:
         step.needs = [end for need in step.needs for end in ends[need]]
         if not isinstance(step, Nest) or step.condition or step.cleanup or step.service or step.settings or step.late:
-            flat, ends[step] = [*flat, step], [step]
+            flat.append(step)
+            ends[step] = [step]
             continue
         inner = _flattened(step.steps)
         needed = {need for child in inner for need in child.needs}
