@@ -3,7 +3,7 @@
 import pytest
 from support import manifest_of
 
-from sugarflow import Workflow, WorkflowError, loop, op, otherwise, when, workflow
+from sugarflow import Workflow, WorkflowError, loop, merge, op, otherwise, when, workflow
 
 
 @op
@@ -106,3 +106,44 @@ def test_loops_that_nest_too_deep_are_refused():
         repeated(repeated(lambda n: add(n, 1)))(0)
     with pytest.raises(WorkflowError, match=r"can nest \d+ deep, and Argo stops at 100"):
         wf.to_yaml()
+
+
+def test_a_long_line_of_loops_is_checked():
+    """Each reads the one before in two ways, so following every way would never end."""
+    with Workflow("many-loops") as wf:
+        value = 0
+        for _ in range(1200):
+            value = loop(lambda n, before=value: (add(n[0], 1), before), (value, 0), until=lambda n: n[0] > 0, limit=2)[
+                1
+            ]
+        wf.output("result", value)
+    wf.validate()
+
+
+def test_an_expression_that_doubles_is_refused():
+    with Workflow("newton") as wf:
+        root = add(1, 1)
+        for _ in range(40):
+            root = (root + 1000 // root) // 2
+        add(root, 1)
+    with pytest.raises(WorkflowError, match=r"an expression of over 200,000 parts\. Compute it in an op"):
+        wf.validate()
+
+
+def switch(branches):
+    with Workflow("switch") as wf:
+        choice, values = wf.input("choice", int), []
+        for at in range(branches):
+            with when(choice == at):
+                values.append(add(at, 1))
+        with otherwise():
+            values.append(add(-1, 0))
+        wf.output("result", text(merge(*values)))
+    return wf
+
+
+def test_a_merge_may_choose_among_400_branches_and_no_more():
+    assert [switch(400).run({"choice": choice}).result for choice in (0, 399, 400)] == ["1", "400", "-1"]
+    for branches in (401, 1200):
+        with pytest.raises(WorkflowError, match=r"merge\(\) chooses among over 400 branches.*Choose in an op"):
+            switch(branches).validate()

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 import pytest
 from obstore.store import AzureStore, GCSStore, S3Store
 from outside_servers import GIT_ENV, bucket_server, git_server, secret_with, serving
-from support import ROOT, LocalBackend, command, kubectl, run_file, tool, write
+from support import ROOT, LocalBackend, command, kubectl, manifest_of, run_file, tool, write
 
 from sugarflow import (
     FatalError,
@@ -23,6 +23,7 @@ from sugarflow import (
     catch,
     fmt,
     list_remote,
+    loop,
     op,
     publish,
     remote,
@@ -340,3 +341,28 @@ def test_the_nightly_etl_example_backfills(unfused, monkeypatch):
         "totals/day=2026-03-01/totals.csv": "product,cents\nmug,1200\ntea,1350\n",
         "totals/day=2026-03-02/totals.csv": "product,cents\nkettle,3900\n",
     }
+
+
+def test_credentials_reach_the_steps_that_the_data_may_reach_through_loops_and_no_others():
+    @op
+    def size(file: Path) -> int:
+        return file.stat().st_size
+
+    @op
+    def unrelated(count: int) -> int:
+        return count
+
+    def inner(file):
+        source = remote("s3://bucket/key", {"AWS_SECRET_ACCESS_KEY": Secret("login", "key")})
+        return loop(lambda state: (source, size(state[0])), (file, 0), until=lambda state: state[1] > 0, limit=2)[0]
+
+    with Workflow("credentials") as wf:
+        start = wf.input("start", Path)
+        last = loop(
+            lambda it: (inner(start), size.options(cpu=2)(it[0])), (start, 0), until=lambda it: it[1] > 0, limit=2
+        )
+        unrelated(size.options(cpu=3)(last[0]))
+    scripts = {it["name"]: it["script"] for it in manifest_of(wf)["spec"]["templates"] if "script" in it}
+    given = {name for name, script in scripts.items() if any("valueFrom" in it for it in script["env"])}
+    assert given == {"size", "size-2", "size-3"}
+    assert "unrelated" in scripts

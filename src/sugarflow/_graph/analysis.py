@@ -17,7 +17,7 @@ from .._runtime.plan import Expr
 from .branches import always_runs, merged
 from .calls import invoke
 from .checks import misfit, narrowed, own_check, use_problems
-from .credentials import credentials_in
+from .credentials import credentials_in, credentials_of_loops
 from .exprs import substitute
 from .nodes import Branch, Call, Cleanup, Graph, Invocation, Loop, Map, Node, Require, Scope, SubWorkflow, walk
 from .ordering import in_order, sibling_needs
@@ -38,6 +38,7 @@ class Analysis:
         self.sources: dict[Node, list[Node]] = {}  # The nodes that each reads or comes after.
         self.settings: dict[Node | None, dict[str, Any]] = {}  # None is the workflow.
         self._layers: dict[tuple[int, Any], dict[str, Any]] = {}
+        self._of_loops = credentials_of_loops(self.nodes)
         self.settings[None] = self._own_settings(template, WorkflowSettings)
         self.on_exit = self._on_exit()
         for node in [*self.nodes, *([self.on_exit] if self.on_exit else ())]:
@@ -135,7 +136,7 @@ class Analysis:
 
     def _add_what_it_needs(self, node: Call, settings: dict[str, Any]) -> None:
         """The credentials of the remote data that it may read, and the packages of its executor."""
-        for found in filter(None, [credentials_in(ref._expr) for ref in self.args[node].values()]):
+        for found in filter(None, [credentials_in(ref._expr, self._of_loops) for ref in self.args[node].values()]):
             settings["env"] = {**settings.get("env", {}), **found}
         if needed := getattr(settings.get("executor"), "requirements", ()):
             settings["requirements"] = [*settings.get("requirements", ()), *needed]

@@ -16,6 +16,7 @@ from .nodes import Branch, Loop, Map, Scope, has_steps
 from .refs import Home, Ref, derived, lift, mistake
 
 T = TypeVar("T")
+_MAX_CHOICES = 400  # Each is a level of an expression, and Python's stack ends soon after.
 
 
 @block
@@ -113,7 +114,19 @@ def merged(given: list[Ref], fallback: Ref | None, scope: Scope, what: str) -> R
             return mistake(
                 f"{what} would always give {ref._label}, which comes from no branch. Put it last, or in default=."
             )
+    if _choices(expr) > _MAX_CHOICES:
+        return mistake(
+            f"{what} chooses among over {_MAX_CHOICES} branches, with those of the merges that it takes. "
+            "Choose in an op, or repeat the branches with loop()."
+        )
     return Ref(expr, shape, dict.fromkeys(homes), what)
+
+
+def _choices(expr: Expr) -> int:
+    count = 0
+    while expr[0] == "if":
+        count, expr = count + 1, expr[3]
+    return count
 
 
 def _ran(branch: Any, user: Scope) -> Expr:
@@ -126,7 +139,8 @@ def always_runs(scope: Scope, setters: list[Scope]) -> bool:
     """Whether one of `setters` runs whenever `scope` does."""
     if scope in setters:
         return True
-    for node in scope.nodes:
+    around = {level.owner for setter in setters for level in setter.chain()}
+    for node in (node for node in around if node and node.scope is scope):
         arms = [node, *node.rivals] if isinstance(node, Branch) else [node]
         certain = node.label == "otherwise" if isinstance(node, Branch) else not isinstance(node, (Map, Loop))
         if certain and all(arm.inner and always_runs(arm.inner, setters) for arm in arms):

@@ -52,7 +52,7 @@ def part_of(kind: str, whole: Expr, key: Expr) -> Expr:
         and type(key[1]) is int
         and 1 - len(whole) <= key[1] < len(whole) - 1
     ):
-        return whole[1:][key[1]]  # type: ignore[no-any-return]
+        return whole[key[1] + (key[1] >= 0)]  # type: ignore[no-any-return]
     if key[0] == "lit" and form in ("lit", "local"):
         data = whole[1]["@tuple"] if tag_of(whole[1]) == "@tuple" else whole[1]
         if type(data) is list and type(key[1]) is int and -len(data) <= key[1] < len(data):
@@ -73,7 +73,10 @@ def comprehension(sources: Mapping[Any, Expr], body: Expr, keep: Expr = TRUE, ch
 
 
 def all_of(conditions: list[Expr]) -> Expr:
-    return conditions[0] if len(conditions) == 1 else ["if", conditions[0], all_of(conditions[1:]), ["lit", False]]
+    if len(conditions) == 1:
+        return conditions[0]
+    cut = 1 if len(conditions) <= 100 else len(conditions) // 2  # Halving keeps a long one shallow.
+    return ["if", all_of(conditions[:cut]), all_of(conditions[cut:]), ["lit", False]]
 
 
 def failure(error_type: str, message: str | Expr) -> Expr:

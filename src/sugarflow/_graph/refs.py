@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 from .._errors import Place, here
@@ -17,13 +18,14 @@ from . import literals, operations
 from .exprs import part_of
 from .nodes import Invocation, Node, Scope, Variable
 
+_MAX_SIZE = 200_000  # `x = x * x` doubles an expression, since each use is written out.
 Home = Node | Scope  # Where a value was made. It can be used there and in the blocks inside.
 
 
 class Ref(Wirable):
     """It has no public attributes, so that every name can be a field of its value."""
 
-    __slots__ = ("_depth", "_expr", "_homes", "_label", "_node", "_shape")
+    __slots__ = ("_depth", "_expr", "_homes", "_label", "_node", "_shape", "_size")
 
     def __init__(
         self, expr: Expr, shape: Shape, homes: Iterable[Home] = (), label: str = "", node: Node | None = None
@@ -31,7 +33,7 @@ class Ref(Wirable):
         self._expr, self._shape, self._homes = expr, shape, tuple(homes)
         self._label = label or "this value"
         self._node = node  # Set if this is the whole result of a step.
-        self._depth = 0
+        self._depth, self._size = 0, 1
 
     def __repr__(self) -> str:
         return f"<reference to {self._label}: {describe(self._shape)}>"
@@ -172,7 +174,10 @@ def mistake(message: str, place: Place | None = None) -> Ref:
 def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str = "") -> Ref:
     """A value computed from others, in the block that is being built."""
     depth = 1 + max((operand._depth for operand in operands), default=0)
+    size = 1 + sum(operand._size for operand in operands)
     try:
+        if size > _MAX_SIZE:
+            raise operations.Refused(f"is part of an expression of over {_MAX_SIZE:,} parts. Compute it in an op.")
         if depth > MAX_DEPTH:
             raise operations.Refused(f"is part of an expression over {MAX_DEPTH} deep. Compute it in an op.")
         found = shape()
@@ -183,10 +188,10 @@ def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str =
             f"{label}, of type {describe(first._shape)}, {str(error).rstrip('.')}{'.' * ('?' not in str(error))}"
         )
     builder = GLOBAL_CONTEXT.builder
-    homes = [*(home for operand in operands for home in operand._homes), *([builder.scope] if builder else ())]
+    homes = chain(*[operand._homes for operand in operands], [builder.scope] if builder else ())
     named = [operand._label.removeprefix("a value computed from ") for operand in operands if operand._homes]
     made = Ref(expr, found, dict.fromkeys(homes), label or (f"a value computed from {named[0]}" if named else ""))
-    made._depth = depth
+    made._depth, made._size = depth, size
     return made
 
 

@@ -217,8 +217,16 @@ def leaves(expr: Expr) -> list[Expr]:
     """The free variables and literals of an expression, once for each place that they stand in."""
     if expr[0] in LEAVES:
         return [expr]
-    bound = expr[1] if expr[0] == "each" else ()
-    return [leaf for part in operands(expr) for leaf in leaves(part) if leaf[0] != "var" or leaf[1] not in bound]
+    found, pending = [], [expr]
+    while pending:
+        part = pending.pop()
+        if part[0] in LEAVES:
+            found.append(part)
+        elif part[0] == "each":
+            found += [it for it in leaves(["list", *operands(part)]) if it[0] != "var" or it[1] not in part[1]]
+        else:
+            pending += reversed(operands(part))
+    return found
 
 
 def variables_in(expr: Expr) -> list[Any]:
