@@ -692,7 +692,17 @@ spec:
 
           import json
           from hashlib import sha256
-          from typing import Any, List
+          from typing import TYPE_CHECKING, Any, List
+
+          if TYPE_CHECKING:
+              from typing import TypedDict as TypedDict
+          else:
+
+              class TypedDict:
+                  """Only type checkers read these classes, and the real one compiles each annotation at every start."""
+
+                  def __init_subclass__(cls, total: bool = True) -> None: ...
+
 
           Data = Any
           Shape = List[Any]  # An annotation as plain data, such as ["list", ["int"]].
@@ -1134,9 +1144,9 @@ spec:
           from __future__ import annotations
 
           from functools import lru_cache
-          from typing import Any, Iterator, List, Literal, Mapping, TypedDict, Union
+          from typing import Any, Iterator, List, Literal, Mapping, Union
 
-          from .data import Data, Shape, digest, dumps
+          from .data import Data, Shape, TypedDict, digest, dumps
 
           Expr = List[Any]
           UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
@@ -1319,12 +1329,12 @@ spec:
           import os
           import sys
           import time
-          from typing import TYPE_CHECKING, Any, TypedDict
+          from typing import TYPE_CHECKING, Any
 
           from . import code, shim, wire
           from .attempt import Attempts, checkpoint_of, leave
           from .blobs import Blobs
-          from .data import Data
+          from .data import Data, TypedDict
           from .expressions import Evaluator, Variables
           from .outbox import Outbox
           from .plan import Expr, Node, Op, code_of, path_of, share
@@ -1552,9 +1562,9 @@ spec:
           import re
           import sys
           from functools import lru_cache
-          from typing import Iterable, TypedDict
+          from typing import Iterable
 
-          from .data import Data, digest
+          from .data import Data, TypedDict, digest
           from .plan import Node, RetryRule, address_of, children, path_of
 
           _FATAL, _TRANSIENT = "FatalError", "TransientError"
@@ -1746,7 +1756,9 @@ spec:
           from __future__ import annotations
 
           import os
-          from typing import Any, Mapping, TypedDict
+          from typing import Any, Mapping
+
+          from .data import TypedDict
 
           CHECKPOINT_VOLUME = "/sugarflow-checkpoints"
 

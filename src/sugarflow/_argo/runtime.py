@@ -71,7 +71,7 @@ def modules_for(plan: Plan, pods: list[Pod], *, resumed: bool) -> list[str]:
 
 @cache
 def _module(name: str) -> str:
-    with open(os.path.join(_FOLDER, name + ".py"), encoding="ascii") as file:
+    with open(os.path.join(_FOLDER, name + ".py"), encoding="utf-8") as file:
         return file.read()
 
 
@@ -82,7 +82,7 @@ def environment(modules: Iterable[str]) -> dict[str, str]:
         sorted(name[:-3] for name in os.listdir(_FOLDER) if name.endswith(".py")),
     )
     for name in found:
-        imports = re.findall(r"(?m)^from \.(\w*) import (.*)", _module(name))
+        imports = re.findall(r"\nfrom \.(\w*) import (.*)", _module(name))
         named = [part for module, names in imports for part in ([module] if module else names.split(", "))]
         found += [
             it for it in dict.fromkeys([*named, *(it for it in known if it.startswith(name + "_"))]) if it not in found

@@ -52,7 +52,8 @@ class Pod(Step):
         return self.nodes is not None or bool(self.over or self.settings.get("timeout"))
 
     def reads(self) -> list[Expr]:
-        return [*self.inputs.values(), *self.over.values(), *chain(*self.late.values())]
+        found = [*self.inputs.values(), *self.over.values()]
+        return [*found, *chain(*self.late.values())] if self.late else found
 
 
 class Nest(Step):

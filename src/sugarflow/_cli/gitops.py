@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ def render(targets: tuple[str, ...], kind: str | None, output: str | None, check
     """Print or write Argo manifests. A target may also be a folder."""
     if check and not output:
         raise click.UsageError("--check compares with the files that -o names. Add -o DIR.")
+    gc.disable()  # Nearly all that this makes is needed until it ends.
     with redirect_stdout(sys.stderr):
         found = workflows_in(targets)
         results = [_rendered(workflow, kind, fixed_name=bool(output)) for workflow in found]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Iterator, List, Literal, Mapping, TypedDict, Union
+from typing import Any, Iterator, List, Literal, Mapping, Union
 
-from .data import Data, Shape, digest, dumps
+from .data import Data, Shape, TypedDict, digest, dumps
 
 Expr = List[Any]
 UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.

@@ -6,12 +6,12 @@ import json
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 from . import code, shim, wire
 from .attempt import Attempts, checkpoint_of, leave
 from .blobs import Blobs
-from .data import Data
+from .data import Data, TypedDict
 from .expressions import Evaluator, Variables
 from .outbox import Outbox
 from .plan import Expr, Node, Op, code_of, path_of, share

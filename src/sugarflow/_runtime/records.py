@@ -6,9 +6,9 @@ import os
 import re
 import sys
 from functools import lru_cache
-from typing import Iterable, TypedDict
+from typing import Iterable
 
-from .data import Data, digest
+from .data import Data, TypedDict, digest
 from .plan import Node, RetryRule, address_of, children, path_of
 
 _FATAL, _TRANSIENT = "FatalError", "TransientError"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping, TypedDict
+from typing import Any, Mapping
+
+from .data import TypedDict
 
 CHECKPOINT_VOLUME = "/sugarflow-checkpoints"
 

@@ -11,12 +11,12 @@ import signal
 import sys
 from contextlib import suppress
 from select import select
-from typing import IO, Any, Iterator, TypedDict
+from typing import IO, Any, Iterator
 
 from . import code, shim
 from .attempt import Attempts, leave
 from .blobs import Blobs
-from .data import Data, dumps
+from .data import Data, TypedDict, dumps
 from .plan import Op
 from .setup import Setup
 

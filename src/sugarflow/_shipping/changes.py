@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .secrets import SECRET_NAME
+from .secrets import names_a_secret
 from .statements import Change, Definition, Statement, dotted, statements_in
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _CLIENT_SETTING = r"environ\W.*\b(ARGO_|KUBECONFIG|SUGARFLOW_)"
 
 def changed_by(module: Module, statement: Statement) -> set[str]:
     """The module's own names, and other modules as "import name"."""
-    if re.search(_CLIENT_SETTING, statement.text) or any(map(SECRET_NAME.search, _variables(statement))):
+    if re.search(_CLIENT_SETTING, statement.text) or any(map(names_a_secret, _variables(statement))):
         return set()
     found = set(_changed(module, statement.changes, set()))
     if isinstance(statement.node, ast.ClassDef):
@@ -114,7 +114,7 @@ def _watches_subclasses(module: Module, base: Any) -> bool:
     for cls in (*base.__mro__, type(base)):
         home = module.module_of(cls)
         hooks = cls is type(base) or "__init_subclass__" in vars(cls)
-        if home and (hooks or "__subclasses__" in home.words or "__subclasses__" in module.words):
+        if home and (hooks or home.uses("__subclasses__") or module.uses("__subclasses__")):
             return True
     return False
 
@@ -125,7 +125,7 @@ def _call_changes(module: Module, value: Any, change: Change) -> bool:
         return False
     if not change.path:  # Such as `seed(1)`, taken from a library.
         return inspect.isroutine(value) and not change.for_value and bool(re.fullmatch(_CONFIGURES, last))
-    shared = getattr(module.value_at((change.name, *change.path)), "__self__", None) if "seed" in module.words else None
+    shared = getattr(module.value_at((change.name, *change.path)), "__self__", None) if module.uses("seed") else None
     if {type(value).__name__, type(shared).__name__} & {"Random", "RandomState", "Generator"}:  # A draw moves it on.
         return True
     if isinstance(value, type) and _sets_attributes(module, value, last):

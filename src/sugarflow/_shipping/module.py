@@ -124,6 +124,10 @@ class Module:
     def words(self) -> set[str]:
         return {word for source in self.sources for word in attributes_in(source)}
 
+    def uses(self, word: str) -> bool:
+        """Searching the text first spares most modules a walk of their whole tree."""
+        return any(word in source.text for source in self.sources) and word in self.words
+
     @cached_property
     def writers(self) -> dict[str, set[str]]:
         """For each name, the functions and classes whose bodies may change it."""

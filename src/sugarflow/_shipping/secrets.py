@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 import re
 
-SECRET_NAME = re.compile(r"(?i)(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|KEY|CREDENTIAL|AUTH)S?(?![a-z])")
-_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
+_SECRET_NAME = r"(?i)(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|KEY|CREDENTIAL|AUTH)S?(?![a-z])"
+_PASSWORD_IN_URL = r"://[^/\s:@]*:[^/\s@]+@"
 _SHORTEST = 8  # Shorter values turn up in other text by chance.
+
+
+def names_a_secret(variable: str) -> bool:
+    return bool(re.search(_SECRET_NAME, variable))
 
 
 def secret_in(text: str) -> str | None:
@@ -15,6 +19,6 @@ def secret_in(text: str) -> str | None:
     if len(text) < _SHORTEST:
         return None
     for name, value in os.environ.items():
-        if len(value) >= _SHORTEST and value in text and SECRET_NAME.search(name) and not os.path.exists(value):
+        if len(value) >= _SHORTEST and value in text and names_a_secret(name) and not os.path.exists(value):
             return f"the value of ${name}"
-    return "a URL with a password" if _PASSWORD_IN_URL.search(text) else None
+    return "a URL with a password" if re.search(_PASSWORD_IN_URL, text) else None

@@ -37,7 +37,8 @@ class Source:
 
     def __init__(self, file: str, text: str) -> None:
         self.file, self.lines = file, [line + "\n" for line in text.removeprefix("\ufeff").split("\n")]
-        self.tree = ast.parse("".join(self.lines), file)
+        self.text = "".join(self.lines)
+        self.tree = ast.parse(self.text, file)
         self.statements = [Statement(self, node) for node in self.tree.body]
 
     def definition(self, qualified_name: str, line: int | None) -> Definition | None:
