@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,8 +18,10 @@ from measuring import TIME_LIMIT, Job, JobFailed, medians, record_failure, secon
 from tables import WAYS, duration, memory, print_table, ratio, verdict
 
 TOOLS = ("sugarflow", "hera")
-REPEATS = 1
+REPEATS = 3
 ROUND = 10
+# The kubelet clears away deleted pods once a minute. After many, that would slow whichever job came next.
+MANY_PODS, CLEARING = 100, 70
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,13 @@ def require_access() -> None:
 
 
 def report(quick: bool, repeats: int) -> None:
-    print(f"The targets are meant for Argo's stock pace of {ROUND} s between rounds, on an idle cluster.\n", flush=True)
+    print(f"The targets are meant for Argo's stock pace of {ROUND} s between rounds, on an idle cluster.")
+    print("A chain only waits for those rounds, so it runs once.\n", flush=True)
     steps, items = (2, 4) if quick else (20, 200)
     print_table(
         ["Job", "Hera", "Pods", "From", "sugarflow", "Pods", "Speed-up", "Target", "Met"],
         [
-            *_compared(f"chain of {steps}", "chain", CHAINS, steps, result_is(steps), repeats),
+            *_compared(f"chain of {steps}", "chain", CHAINS, steps, result_is(steps), 1),
             *_compared(f"map of {items}", "fan_out", MAPS, items, map_result(items), repeats),
         ],
     )
@@ -100,6 +104,8 @@ def _compared(
         with _temporary_name() as name:
             taken = seconds(replace(job, variables={"WORKFLOW_NAME": name}))
             pods[id(job)] = max(pods.get(id(job), 0), len(_named("pods", name)))
+        print(f"  {duration(taken)}", file=sys.stderr)
+        time.sleep(CLEARING if pods[id(job)] > MANY_PODS else 0)
         return taken
 
     times = medians(title, jobs, repeats, measure)

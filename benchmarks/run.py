@@ -25,7 +25,7 @@ def main() -> int:
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: local)")
     parser.add_argument("--quick", action="store_true", help="small sizes and one repeat, to see that the jobs work")
-    parser.add_argument("--repeats", type=int, metavar="N", help="default: 5 local, 3 scaling, 1 cluster")
+    parser.add_argument("--repeats", type=int, metavar="N", help="default: 5 local, 3 for the others")
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in GROUPS]:
         parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
