@@ -125,6 +125,23 @@ def test_failed_items_keep_their_place(backend, batch):
     assert outputs["handled"] == "division by zero"
 
 
+@op(timeout=2, batch=4)
+def noisy(item: int) -> int:
+    print("item", item)
+    if item == 0:
+        sys.stdout.close()
+    time.sleep(600 if item == 2 else 0)
+    return item
+
+
+def test_an_item_that_closes_its_output_or_times_out_harms_no_other_and_keeps_its_log(backend):
+    with Workflow("noisy") as wf:
+        wf.output("result", successes(catch(noisy).map([0, 1, 2, 3])))
+    run = backend.run(wf)
+    assert run.result == [0, 1, 3]
+    assert [run.logs(f"noisy/{item}") for item in range(4)] == [f"item {item}\n" for item in range(4)]
+
+
 def test_too_many_failed_items_fail_the_run(backend):
     with Workflow("too-many") as wf:
         describe(catch(invert, min_success_ratio=0.6).map([1, 0]))

@@ -134,7 +134,7 @@ class Pool:
                     running.worker.send(KILL)
 
     def _results(self, running: _Running) -> Iterator[list[Record]]:
-        job, timer, started, code = running.job, None, time.time(), None
+        job, timer, started, logged, code = running.job, None, time.time(), 0, None
         yield [{"status": "Running", "started": started, "log": (os.path.basename(job["log"]), 0, -1)}]
         while code is None:
             results = []
@@ -148,8 +148,8 @@ class Pool:
                 elif type(message) is int:
                     code = message
                 elif message:
-                    running.show(self.echo, running.row, message["log"][2], whole=True)
-                    started = message["finished"]
+                    started, logged = message["finished"], message["log"][2]
+                    running.show(self.echo, running.row, logged, whole=True)
                     if self.stopping.is_set() and not running.protected:
                         running.worker.send(KILL)
                         message["error"] = stopped()
@@ -157,7 +157,7 @@ class Pool:
             if results:
                 yield results
         if running.row < len(job["rows"]):
-            log = (os.path.basename(job["log"]), running.shown, running.size())
+            log = (os.path.basename(job["log"]), logged, running.size())
             running.show(self.echo, running.row, log[2], whole=True)
             how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
             error = timed_out(job["setup"]["timeout"]) if running.expired else crash(f"its process {how}")

@@ -114,6 +114,14 @@ def _lines_and_wakings(commands: int) -> Iterator[bytes]:
             return
 
 
+def _flush_streams() -> None:
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        try:
+            getattr(sys, name).flush()
+        except (ValueError, AttributeError):  # The op has closed it or taken it away, and the next item needs it.
+            setattr(sys, name, open(number, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
+
+
 def _work(line: bytes, replies: IO[bytes]) -> None:
     def reply(message: Any) -> None:
         if os.getpid() != pid:  # The op forked, and its child came back here.
@@ -148,8 +156,7 @@ def _work(line: bytes, replies: IO[bytes]) -> None:
                     record["outputs"][field] = (
                         blobs.put_items(blobs.items(data)) if type(data) is list else blobs.put_value(data)
                     )
-            with suppress(ValueError):  # The op has closed it.
-                sys.stdout.flush()
+            _flush_streams()
             start, end = end, os.lseek(log, 0, os.SEEK_END)
             record["log"] = (name, start, end)
             reply(record)
