@@ -145,6 +145,17 @@ def test_a_local_run_resumes_after_kill_9_at_any_moment():
     assert "reused" in done.stderr
 
 
+def test_a_map_that_was_cut_short_does_not_show_as_succeeded():
+    name = name_in(sugarflow("run", write("flow.py", FLOW), "-p", "numbers=[1, 2, 3]").stderr)
+    folder = Path(".sugarflow/runs", name)
+    # What a kill leaves between two items.
+    lines = (folder / "attempts.jsonl").read_text().splitlines(keepends=True)
+    (folder / "attempts.jsonl").write_text("".join(it for it in lines if json.loads(it)["step"] in ("part", "part/0")))
+    (folder / "run.json").write_text(json.dumps({**json.loads((folder / "run.json").read_text()), "status": "Running"}))
+    os.utime(folder / "run.json", (0, 0))
+    assert "Failed     part/*  1 of 3 succeeded" in sugarflow("status", name, code=1).stdout
+
+
 def test_clean_frees_old_runs_and_keeps_the_rest():
     write("flow.py", FLOW)
     old, new = (name_in(sugarflow("run", "flow.py", "-p", f"numbers=[1, {n}]").stderr) for n in (2, 3))

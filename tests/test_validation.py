@@ -414,7 +414,9 @@ def unknown_setting(wf):
     big(big())
 
 
-@mistake(r"cannot share the pod that fuse= asks for, since its image differs.*Put number\(\) in a sub-workflow")
+@mistake(
+    r"cannot share the pod that fuse= asks for, since its image differs.*busybox.*put number\(\) in a sub-workflow"
+)
 def cannot_fuse(wf):
     @workflow(fuse=True)
     def both() -> None:

@@ -126,8 +126,19 @@ def test_an_expression_that_doubles_is_refused():
         for _ in range(40):
             root = (root + 1000 // root) // 2
         add(root, 1)
-    with pytest.raises(WorkflowError, match=r"an expression of over 200,000 parts\. Compute it in an op"):
+    with pytest.raises(WorkflowError, match=r"expression has over 200,000 parts, written out\. Compute it in an op"):
         wf.validate()
+
+
+def test_an_expression_too_large_for_a_pod_is_refused_unless_fused(backend):
+    with Workflow("squares") as wf:
+        value = add(1, 0)
+        for _ in range(13):
+            value = value * value
+        wf.output("result", add(value, 1))
+    with pytest.raises(WorkflowError, match=r"step 'add-2' reads is over 128 KiB.*fuse=True"):
+        wf.to_yaml()
+    assert backend.run(wf.options(fuse=True)).result == 2
 
 
 def switch(branches):

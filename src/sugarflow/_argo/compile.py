@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._runtime.plan import MAX_BATCHES, MAX_PODS
 from .._runtime.protocol import BUCKET, CAUGHT, FAILURE, INDEX, OVER, STEP
 from .._runtime.records import crash
-from .._runtime.wire import MARK, to_text
+from .._runtime.wire import MARK, cost, to_text
 from . import native
 from .dag import WHEN, Dag, Source
 from .leaf import Leaves
 from .names import input_names, output_names, readable_name, tag
+from .options import DoesNotFit
 from .pod_settings import late_parameter, locks, service_port
 from .steps import Fan, Nest, Pod, Repeat, Step
 from .translate import quoted
 
 COUNT, TURN, STOP, DONE = "sf-count", "sf-turn", "sf-stop", "sf-done"
 _GO_ON = {"failed": True, "error": True}
+_MAX_TEMPLATE = 128 << 10
 _ONE_LEVEL = 16  # A loop of more turns recurses on two levels, since Argo nests only 100 deep.
 
 
@@ -29,6 +32,15 @@ def _succeeded(task: str) -> str:
 
 def _number(name: str) -> str:
     return f"int(inputs.parameters['{name}'])"
+
+
+def _check_size(pod: Pod, arguments: str) -> None:
+    """Values move to the store when they are large, but the expression around them cannot."""
+    if len(arguments) > _MAX_TEMPLATE // 2 and cost(re.sub(r"\{\{.*?\}\}", "0", arguments)) > _MAX_TEMPLATE:
+        raise DoesNotFit(
+            f"The expression that the step {pod.label!r} reads is over {_MAX_TEMPLATE >> 10} KiB when written out. "
+            "Compute it in an op, or set fuse=True."
+        )
 
 
 class Compiler:
@@ -51,6 +63,7 @@ class Compiler:
         """A pod's arguments, but for those that say where it is."""
         names = input_names(pod, self.leaves.plan)
         given = {names[name]: dag.argument(expr) for name, expr in pod.inputs.items()}
+        _check_size(pod, "".join(given.values()))
         if pod.bucket is not None and pod.over:
             given[BUCKET] = dag.value(pod.bucket[0]).tag
         elif pod.bucket is not None:  # Store keys differ from run to run, and the digests beside them do not.

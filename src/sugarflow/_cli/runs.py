@@ -70,7 +70,7 @@ def status(name: str, watch: bool, as_json: bool, cluster: Cluster | None) -> No
     state = run.status
 
     def tallies() -> Tallies:
-        return Tallies(run._records(detail=False), ended=state in ("Succeeded", "Failed"))
+        return Tallies(run._records(detail=False), status=state)
 
     if as_json:
         steps = [{key: part for key, part in step._asdict().items() if key != "outputs"} for step in run.steps.values()]

@@ -175,11 +175,10 @@ def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str =
     """A value computed from others, in the block that is being built."""
     depth = 1 + max((operand._depth for operand in operands), default=0)
     size = 1 + sum(operand._size for operand in operands)
+    if size > _MAX_SIZE or depth > MAX_DEPTH:
+        fault = f"is over {MAX_DEPTH} deep" if depth > MAX_DEPTH else f"has over {_MAX_SIZE:,} parts, written out"
+        return mistake(f"This expression {fault}. Compute it in an op.")
     try:
-        if size > _MAX_SIZE:
-            raise operations.Refused(f"is part of an expression of over {_MAX_SIZE:,} parts. Compute it in an op.")
-        if depth > MAX_DEPTH:
-            raise operations.Refused(f"is part of an expression over {MAX_DEPTH} deep. Compute it in an op.")
         found = shape()
     except operations.Refused as error:
         first = operands[0]

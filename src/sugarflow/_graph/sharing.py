@@ -50,7 +50,7 @@ def shared_pods(
                     )
                 )
                 advice = (
-                    f"Put {', '.join(before[:8])} in a sub-workflow with fuse=True"
+                    f"To fuse only the steps before it, put {', '.join(before[:8])} in a sub-workflow with fuse=True"
                     if before
                     else f"Move it out, or drop {asked or 'batch='}"
                 )
@@ -113,4 +113,5 @@ def _both(step: Node, name: str, one: Any, other: Any) -> Any:
             return {kind: max(one.get(kind, 0), other.get(kind, 0)) for kind in {**one, **other}}
         if name in _JOINED and all(one[key] == other[key] for key in one.keys() & other.keys()):
             return {**one, **other}
-    raise _Conflict(step, f"its {name} differs from that of the steps before it")
+    values = f" ({other}, not {one})" if type(one) is type(other) is str else ""
+    raise _Conflict(step, f"its {name} differs from that of the steps before it{values}")

@@ -33,7 +33,7 @@ def draw_workflow(workflow: Any) -> Picture:
 def draw_run(run: Run[Any]) -> Picture:
     status = run.status
     ended = status in ("Succeeded", "Failed")
-    tallies = Tallies(run._records(), ended=ended)
+    tallies = Tallies(run._records(), status=status)
     calls, stored = tallies.calls(), run._backend.outline()
     outline = _with_other_steps(stored, calls) if stored else _from_times(run.name, calls)
     boxes = _boxes(outline)

@@ -19,7 +19,7 @@ class Tally:
         self.started, self.finished = inf, 0.0
         self.retries = self.reused = 0
         self.expected = 0  # How many items there are, where that is known.
-        self.ended = False  # Whether the run has.
+        self.if_short = "Running"  # Its status while items are missing.
         self._open: dict[str, tuple[str, int, int]] = {}  # Status, share and attempt of the steps that may change.
         self._faults: dict[str, str] = {}
 
@@ -43,8 +43,8 @@ class Tally:
 
     @property
     def status(self) -> str:
-        if self.counts.total() < self.expected and not self.ended:
-            return "Running"
+        if self.counts.total() < self.expected and self.if_short:
+            return self.if_short
         return next(status for status in _BY_URGENCY if self.counts[status])
 
     @property
@@ -67,11 +67,11 @@ class Tally:
 class Tallies:
     """`calls` and `items` are by path, with "*" for each index."""
 
-    def __init__(self, records: Iterable[Record] = (), *, ended: bool = False) -> None:
+    def __init__(self, records: Iterable[Record] = (), *, status: str = "Running") -> None:
         self._calls: dict[str, Tally] = defaultdict(Tally)
         self._sizes: dict[str, int] = {}  # Each pod of a map may report its size.
         self.items: dict[str, int] = {}
-        self.ended = ended
+        self.ended, self.failed = status in ("Succeeded", "Failed"), status == "Failed"
         self.add(records)
 
     def add(self, records: Iterable[Record]) -> None:
@@ -85,7 +85,10 @@ class Tallies:
 
     def calls(self) -> dict[str, Tally]:
         for pattern, tally in self._calls.items():
-            tally.expected, tally.ended = self.items.get(pattern.rpartition("/*")[0], 0), self.ended
+            tally.expected = self.items.get(pattern.rpartition("/*")[0], 0)
+            # A step deeper in a map lacks the items that skipped a block around it.
+            cut_short = self.failed and pattern.endswith("/*")
+            tally.if_short = "Failed" if cut_short else "" if self.ended else "Running"
         return dict(self._calls)
 
 
