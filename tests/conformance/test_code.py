@@ -173,3 +173,23 @@ def test_code_too_large_to_embed(backend):
             return row(row(-1))
     """
     assert run_file(backend, write("flow.py", flow)) == {"result": 59_999}
+
+
+def test_steps_share_nothing_through_the_standard_library_and_a_module_may_take_one_of_its_names(backend):
+    write("csv.py", "OWNER = 'the user'\n")
+    flow = """
+        import csv, logging, random, tempfile
+        from sugarflow import op, workflow
+
+        @op
+        def step(seen: list[str]) -> list[str]:
+            assert csv.OWNER == "the user" and not logging.root.handlers and tempfile.tempdir is None
+            number = random.random()
+            random.seed(1), logging.basicConfig(), tempfile.gettempdir()
+            return [*seen, str(number)]
+
+        @workflow
+        def steps() -> list[str]:
+            return step(step(step([])))
+    """
+    assert len(set(run_file(backend, write("flow.py", flow))["result"])) == 3

@@ -83,6 +83,8 @@ def install(code: Code, origins: dict[str, str], folder: str) -> None:
     for name, pieces in code.items():
         os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
         path, binary, _ = name.partition(BINARY)
+        if top := re.fullmatch(r"(\w+)(/__init__)?\.py", path):
+            sys.modules.pop(top[1], None)  # The user's `queue.py` goes before one that the runtime has imported.
         with open(os.path.join(folder, path), "wb") as file:
             file.write(a2b_base64(source_of(pieces)) if binary else source_of(pieces).encode())
     sys.path_hooks.insert(0, finder)

@@ -21,6 +21,10 @@ from .plan import Op
 from .setup import Setup
 
 _INLINE = _CHUNK = 1 << 16
+# By the word that suggests them: modules that are slow to import, and that keep nothing of the process that did.
+_SHARED = {"async def": "asyncio"}
+_SHARED.update((it, it) for it in ("pathlib", "dataclasses", "datetime", "decimal", "logging", "random", "csv"))
+_SHARED.update((it, it) for it in ("shutil", "tempfile", "subprocess"))
 
 
 class Job(TypedDict):
@@ -53,6 +57,7 @@ def serve() -> None:
             child = spare
             with suppress(OSError), handover:  # If it was killed while it waited, the job counts as crashed.
                 handover.write(line)
+            _import_for_later_jobs(line)
             spare, handover = _fork(replies)
         elif line:
             send(int(line))
@@ -64,6 +69,13 @@ def serve() -> None:
                 os.write(replies.fileno(), b"\n%d\n" % ended)
     send(signal.SIGKILL)  # The runner is gone.
     os._exit(0)
+
+
+def _import_for_later_jobs(job: bytes) -> None:
+    for word, module in _SHARED.items():
+        if module not in sys.modules and word.encode() in job:
+            with suppress(Exception):  # A job that needs it will report that.
+                __import__(module)
 
 
 def _fork(replies: IO[bytes]) -> tuple[int, IO[bytes]]:
