@@ -10,21 +10,24 @@ from tables import duration, memory, print_table, ratio
 
 TOOLS = ("sugarflow",)
 REPEATS = 3
+AT_SCALE = "at_scale.py"
 STATUS: list[str | Path] = [program("sugarflow", "sugarflow"), "status"]
 
 
-def _run(workflow: str, file: str = "at_scale.py") -> list[str | Path]:
+def _run(workflow: str, file: str = AT_SCALE) -> list[str | Path]:
     return command_line("run", workflow, "--json", file=file)
 
 
 # Title, command, the check for a size, the smaller size, and that size with --quick.
 CASES: list[tuple[str, list[str | Path], Callable[[int], Check | None], int, int]] = [
     ("validate layers", command_line("validate", "layers"), lambda size: None, 2000, 20),
+    ("validate merged branches", command_line("validate", "branches_and_loops", file=AT_SCALE), lambda _: None, 500, 5),
     ("graph layers", command_line("graph", "layers"), graph_has, 2000, 20),
     ("render layers", command_line("render", "layers"), manifest_has, 2000, 20),
     ("status of a map", STATUS, status_has, 5000, 20),
     ("chain", _run("chain", "with_sugarflow.py"), result_is, 20, 2),
     ("long chain", _run("chain", "with_sugarflow.py"), result_is, 200, 5),
+    ("chain of files", _run("chain_of_files"), result_is, 20, 2),
     ("map", _run("fan_out", "with_sugarflow.py"), map_result, 100, 10),
     ("large map", _run("fan_out", "with_sugarflow.py"), map_result, 100_000, 200),
     ("map over files", _run("map_over_files"), map_result, 1000, 10),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from sugarflow import argo_range, each, loop, op, when, workflow
+from sugarflow import argo_range, each, loop, merge, op, otherwise, when, workflow
 
 SIZE = int(os.environ["SIZE"])
 MEGABYTE = 1_000_000
@@ -77,6 +77,26 @@ def consume(values: Iterator[int]) -> int:
 @workflow
 def map_over_files() -> int:
     return -sum_files(negate_file.map(write_files(SIZE)))
+
+
+@workflow
+def chain_of_files() -> int:
+    path = write_files(1)[0]
+    for _ in range(SIZE // 2):
+        path = negate_file(negate_file(path))
+    return sum_files([path]) * SIZE
+
+
+@workflow
+def branches_and_loops() -> int:
+    value = increment(0)
+    for _ in range(SIZE):
+        with when(value > 1):
+            larger = loop(increment, value, until=lambda it: it > 0, limit=2)
+        with otherwise():
+            smaller = increment(value)
+        value = increment(merge(larger, smaller))
+    return value
 
 
 @workflow

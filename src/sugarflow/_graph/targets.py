@@ -17,7 +17,8 @@ def needed_for(analysis: Analysis, target: Ref) -> set[Node]:
         if (node := pending.pop()) in wanted:
             continue
         wanted.add(node)
-        inside = walk(node.inner) if isinstance(node, SubWorkflow) else []  # Those that are read are found by name.
+        # Those that are read are found by name.
+        inside = set(walk(node.inner) if isinstance(node, SubWorkflow) else ())
         pending += [source for source in analysis.sources[node] if source not in inside]
         silent = [ref._node for ref in analysis.args.get(node, {}).values() if not variables_in(ref._expr)]
         pending += [step for block in silent if block and block.inner for step in walk(block.inner)]
