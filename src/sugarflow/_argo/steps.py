@@ -52,8 +52,7 @@ class Pod(Step):
         return self.nodes is not None or bool(self.over or self.settings.get("timeout"))
 
     def reads(self) -> list[Expr]:
-        found = [*self.inputs.values(), *self.over.values()]
-        return [*found, *chain(*self.late.values())] if self.late else found
+        return [*self.inputs.values(), *self.over.values(), *chain(*self.late.values())]
 
 
 class Nest(Step):
