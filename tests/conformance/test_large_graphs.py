@@ -3,7 +3,7 @@
 import pytest
 from support import manifest_of
 
-from sugarflow import Workflow, WorkflowError, loop, merge, op, otherwise, when, workflow
+from sugarflow import Workflow, WorkflowError, each, loop, merge, op, otherwise, when, workflow
 
 
 @op
@@ -110,23 +110,75 @@ def test_loops_that_nest_too_deep_are_refused():
 
 def test_a_long_line_of_loops_is_checked():
     """Each reads the one before in two ways, so following every way would never end."""
+
+    def repeated(before):
+        return loop(lambda state: (add(state[0], 1), before), (before, 0), until=lambda state: state[0] > 0, limit=2)
+
     with Workflow("many-loops") as wf:
         value = 0
         for _ in range(1200):
-            value = loop(lambda n, before=value: (add(n[0], 1), before), (value, 0), until=lambda n: n[0] > 0, limit=2)[
-                1
-            ]
+            value = repeated(value)[1]
         wf.output("result", value)
     wf.validate()
 
 
-def test_an_expression_that_doubles_is_refused():
-    with Workflow("newton") as wf:
-        root = add(1, 1)
-        for _ in range(40):
-            root = (root + 1000 // root) // 2
-        add(root, 1)
-    with pytest.raises(WorkflowError, match=r"expression has over 200,000 parts, written out\. Compute it in an op"):
+def test_a_long_line_of_workflows_without_steps_runs():
+    @workflow
+    def next_number(number: int) -> int:
+        return number + 1
+
+    with Workflow("counting") as wf:
+        value = add(0, 0)
+        for _ in range(1200):
+            value = next_number(value)
+        wf.output("result", add(value, 0))
+    assert wf.run().result == 1200
+
+
+def directly(compute, value):
+    return compute(value)
+
+
+def in_a_workflow(compute, value):
+    @workflow
+    def inner(number: int) -> int:
+        return compute(number)
+
+    return inner(value)
+
+
+def in_a_block(compute, value):
+    with Workflow("inner") as inner:
+        inner.output("result", compute(inner.input("number", int)))
+    return inner(value)
+
+
+def in_a_merge(compute, value):
+    with when(add(1, 1) > 2):
+        other = add(1, 2)
+    return merge(other, default=compute(value))
+
+
+def in_an_each(compute, value):
+    return each(compute, [value])[0]
+
+
+@pytest.mark.parametrize("apply", [directly, in_a_workflow, in_a_block, in_a_merge, in_an_each])
+@pytest.mark.parametrize(
+    ("compute", "times", "fault"),
+    [
+        (lambda root: (root + 1000 // root) // 2, 30, "has over 200,000 parts, written out"),
+        (lambda number: 1 - number, 600, "is over 100 deep"),
+    ],
+    ids=["doubles", "deepens"],
+)
+def test_an_expression_that_keeps_growing_is_refused(apply, compute, times, fault):
+    with Workflow("growing") as wf:
+        value = add(1, 1)
+        for _ in range(times):
+            value = apply(compute, value)
+        add(value, 1)
+    with pytest.raises(WorkflowError, match=rf"expression {fault}\. Compute it in an op"):
         wf.validate()
 
 

@@ -48,7 +48,7 @@ def readable_name(variable: str, taken: Any) -> str:
 
 
 def numbered(base: str, taken: Collection[str]) -> str:
-    """`base`, or one of `base-2`, `base-3` and so on that is free. Among hundreds, it skips ahead."""
+    """`base`, or one of `base-2`, `base-3` and so on that is free. Among hundreds, it skips ahead to stay linear."""
     name, number = base, 1
     while name in taken:
         number = number + 1 if number < 200 else max(number + 1, len(taken))

@@ -12,11 +12,11 @@ from .._runtime.data import describe
 from .._runtime.markers import NO_DEFAULT
 from .._runtime.plan import Expr
 from .exprs import NONE, all_of, failure
+from .extent import measured
 from .nodes import Branch, Loop, Map, Scope, has_steps
 from .refs import Home, Ref, derived, lift, mistake
 
 T = TypeVar("T")
-_MAX_CHOICES = 400  # Each is a level of an expression, and Python's stack ends soon after.
 
 
 @block
@@ -107,26 +107,14 @@ def merged(given: list[Ref], fallback: Ref | None, scope: Scope, what: str) -> R
         homes += [home for home, found in zip(ref._homes, blocks, strict=True) if not found or found[0] not in guards]
         if guards:
             ran = all_of([_ran(branch, scope) for branch in guards])
-            expr = expr if expr is ref._expr else ["if", ran, ref._expr, expr]
+            expr = expr if expr is ref._expr else measured(["if", ran, ref._expr, expr])
         elif ref is everything[-1] or shape == UNKNOWN or any(blocks):
             expr = ref._expr
         else:
             return mistake(
                 f"{what} would always give {ref._label}, which comes from no branch. Put it last, or in default=."
             )
-    if _choices(expr) > _MAX_CHOICES:
-        return mistake(
-            f"{what} chooses among over {_MAX_CHOICES} branches, with those of the merges that it takes. "
-            "Choose in an op, or repeat the branches with loop()."
-        )
     return Ref(expr, shape, dict.fromkeys(homes), what)
-
-
-def _choices(expr: Expr) -> int:
-    count = 0
-    while expr[0] == "if":
-        count, expr = count + 1, expr[3]
-    return count
 
 
 def _ran(branch: Any, user: Scope) -> Expr:

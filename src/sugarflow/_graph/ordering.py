@@ -81,5 +81,10 @@ def _cycle(
 
 def real_needs(node: Node, needs: Mapping[Node, Mapping[Node, None]]) -> list[Node]:
     """What a node needs, seen through the blocks that have no steps."""
-    found = (real for need in needs[node] for real in ([need] if has_steps(need) else real_needs(need, needs)))
-    return list(dict.fromkeys(found))
+    is_real: dict[Node, bool] = {}
+    pending = [*needs[node]][::-1]
+    while pending:
+        if (need := pending.pop()) not in is_real:
+            is_real[need] = has_steps(need)
+            pending += () if is_real[need] else [*needs[need]][::-1]
+    return [need for need in is_real if is_real[need]]

@@ -13,27 +13,29 @@ from .._ops.building import GLOBAL_CONTEXT, Misuse, Wirable
 from .._ops.shapes import UNKNOWN, is_named_tuple, without_none
 from .._runtime.data import Shape, class_name, describe
 from .._runtime.plan import Expr
-from .._runtime.values import MAX_DEPTH, Mismatch
+from .._runtime.values import Mismatch
 from . import literals, operations
 from .exprs import part_of
+from .extent import Measured, measured
 from .nodes import Invocation, Node, Scope, Variable
 
-_MAX_SIZE = 200_000  # `x = x * x` doubles an expression, since each use is written out.
 Home = Node | Scope  # Where a value was made. It can be used there and in the blocks inside.
 
 
 class Ref(Wirable):
     """It has no public attributes, so that every name can be a field of its value."""
 
-    __slots__ = ("_depth", "_expr", "_homes", "_label", "_node", "_shape", "_size")
+    __slots__ = ("_expr", "_homes", "_label", "_node", "_shape")
 
     def __init__(
         self, expr: Expr, shape: Shape, homes: Iterable[Home] = (), label: str = "", node: Node | None = None
     ) -> None:
+        expr = measured(expr)
+        if isinstance(expr, Measured) and (excess := expr.excess()):
+            expr, shape, homes = ["problem", here().problem(excess)], UNKNOWN, ()
         self._expr, self._shape, self._homes = expr, shape, tuple(homes)
         self._label = label or "this value"
         self._node = node  # Set if this is the whole result of a step.
-        self._depth, self._size = 0, 1
 
     def __repr__(self) -> str:
         return f"<reference to {self._label}: {describe(self._shape)}>"
@@ -123,10 +125,8 @@ def _binary(symbol: str, function: Callable[[Any, Any], Any], left: Any, right: 
         left, right = _as_its_value(left), _as_its_value(right)
     # A long sum stays flat. The runtime folds it from the left, as Python does.
     chained = left._expr[0] == symbol and symbol not in operations.COMPARISONS
-    expr = [symbol, *(left._expr[1:] if chained else [left._expr]), right._expr]
-    made = derived(expr, lambda: operations.applied(symbol, function, left._shape, right._shape), left, right)
-    made._depth = max(left._depth, right._depth + 1) if chained else made._depth
-    return made
+    expr = Measured(left._expr).add(right._expr) if chained else [symbol, left._expr, right._expr]
+    return derived(expr, lambda: operations.applied(symbol, function, left._shape, right._shape), left, right)
 
 
 def _as_its_value(ref: Ref) -> Ref:
@@ -173,11 +173,6 @@ def mistake(message: str, place: Place | None = None) -> Ref:
 
 def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str = "") -> Ref:
     """A value computed from others, in the block that is being built."""
-    depth = 1 + max((operand._depth for operand in operands), default=0)
-    size = 1 + sum(operand._size for operand in operands)
-    if size > _MAX_SIZE or depth > MAX_DEPTH:
-        fault = f"is over {MAX_DEPTH} deep" if depth > MAX_DEPTH else f"has over {_MAX_SIZE:,} parts, written out"
-        return mistake(f"This expression {fault}. Compute it in an op.")
     try:
         found = shape()
     except operations.Refused as error:
@@ -189,9 +184,7 @@ def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str =
     builder = GLOBAL_CONTEXT.builder
     homes = chain(*[operand._homes for operand in operands], [builder.scope] if builder else ())
     named = [operand._label.removeprefix("a value computed from ") for operand in operands if operand._homes]
-    made = Ref(expr, found, dict.fromkeys(homes), label or (f"a value computed from {named[0]}" if named else ""))
-    made._depth, made._size = depth, size
-    return made
+    return Ref(expr, found, dict.fromkeys(homes), label or (f"a value computed from {named[0]}" if named else ""))
 
 
 def lift(value: Any, expected: Shape | None = None, name: str = "This value") -> Ref:
