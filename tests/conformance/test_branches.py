@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
-from support import statuses
+from support import manifest_of, statuses
 
 from sugarflow import Workflow, each, fmt, loop, merge, not_, op, otherwise, when, workflow
 
@@ -169,6 +169,31 @@ def test_merge_gives_the_first_that_ran_and_the_rest_is_skipped(backend, x, text
     assert not backend.has_a_pod_a_step or len(backend.pods(run)) == sum(
         status == "Succeeded" for status in statuses(run).values()
     )
+
+
+@op
+def stamp(draft: Path, mark: str) -> Path:
+    draft.write_text(draft.read_text() + mark)
+    return draft
+
+
+@workflow
+def optional_stages(wanted: int) -> list[str]:
+    draft = write("start")
+    for at, mark in enumerate((" {{a}}", " $$b", " 'c'", " d")):
+        with when(wanted != at), when(wanted > 0):
+            stamped = stamp(draft, mark)
+        draft = merge(stamped, default=draft)
+    return each(lambda mark: read(stamp(draft, mark)), ["!"])
+
+
+def test_optional_stages_pass_on_the_last_file_that_was_made(backend):
+    assert backend.run(optional_stages, {"wanted": 3}).result == ["start {{a}} $$b 'c'!"]
+
+
+def test_a_step_loads_only_the_file_that_a_merge_picks():
+    (template,) = (it for it in manifest_of(optional_stages)["spec"]["templates"] if it["name"] == "stamp")
+    assert [it["name"] for it in template["inputs"]["artifacts"] if it["name"].startswith("draft")] == ["draft-0"]
 
 
 def test_a_merge_of_which_nothing_ran_fails(backend):

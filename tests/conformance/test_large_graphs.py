@@ -135,6 +135,15 @@ def test_a_long_line_of_workflows_without_steps_runs():
     assert wf.run().result == 1200
 
 
+def test_a_long_sum_adds_from_the_left_as_python_does():
+    with Workflow("long-sum") as inner:
+        one = add(1, 0)
+        inner.output("result", add(0, 0) + sum([one * 0.1] * 9000, start=one * 1e16) - 1e16)
+    with Workflow("outer") as wf:
+        wf.output("result", inner())
+    assert wf.run().result == 0
+
+
 def directly(compute, value):
     return compute(value)
 

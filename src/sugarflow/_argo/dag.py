@@ -12,6 +12,7 @@ from .._runtime.plan import Expr
 from .._runtime.protocol import INDEX, STEP
 from .._runtime.wire import to_text
 from .names import numbered, readable_name, tag
+from .steps import is_choice
 from .translate import Translation, quoted
 
 WHEN = "sf-when"
@@ -122,12 +123,12 @@ class Dag:
 
     def argument(self, expr: Expr) -> str:
         """An expression that a pod computes."""
-        if expr[0] in ("lit", "text") or (expr[0] == "var" and expr[1] in self.shapes):
-            return self.value(expr).tag
-        return "=" + self.spelled(expr)
+        return self.value(expr).tag if is_choice(expr, self.shapes) else "=" + self.spelled(expr)
 
     def spelled(self, expr: Expr) -> str:
         """The JSON of an expression, with tags for its variables."""
+        if is_choice(expr, self.shapes):
+            return f'["lit",{self.value(expr).tag}]'
         return "".join(piece.tag if isinstance(piece, Source) else piece for piece in self._pieces(expr))
 
     def spelled_in_code(self, expr: Expr) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from .._runtime.data import Shape
 from .._runtime.expressions import LEAVES, operands
 from .._runtime.plan import Expr, Node
 
@@ -126,6 +127,19 @@ def rewritten(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
         return change(expr)
     parts = operands(expr)
     return [*expr[: len(expr) - len(parts)], *(rewritten(part, change) for part in parts)]
+
+
+def is_choice(expr: Expr, shapes: Mapping[str, Shape]) -> bool:
+    """Whether it only picks among values that Argo holds. If Argo picks, a pod loads none of the others."""
+    if expr[0] == "if":
+        return _is_flag(expr[1], shapes) and is_choice(expr[2], shapes) and is_choice(expr[3], shapes)
+    return expr[1] in shapes if expr[0] == "var" else expr[0] in LEAVES
+
+
+def _is_flag(expr: Expr, shapes: Mapping[str, Shape]) -> bool:
+    if expr[0] == "if":
+        return all(_is_flag(part, shapes) for part in expr[1:])
+    return shapes.get(expr[1]) == ["bool"] if expr[0] == "var" else expr == ["lit", False]
 
 
 def choices(expr: Expr) -> list[Expr]:

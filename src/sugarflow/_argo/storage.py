@@ -9,7 +9,7 @@ from .._runtime.data import Shape
 from .._runtime.expressions import LEAVES, leaves
 from .._runtime.plan import MAX_PODS, Expr
 from .._runtime.wire import MARK, cost
-from .steps import Fan, Pod, Repeat, Step
+from .steps import Fan, Pod, Repeat, Step, choices, is_choice
 
 INTO_ONE_POD = 64 << 10
 _IN_THE_STATUS = 512 << 10  # Argo keeps each node's inputs and outputs, in 1 MiB for the whole run.
@@ -68,6 +68,8 @@ class Storage:
         """How many store keys the text of `expr` can name."""
         if expr[0] in LEAVES:
             return self._keys(expr)
+        if is_choice(expr, self.shapes):
+            return max(map(self._keys, choices(expr)), default=0)
         others = numbers = 0
         for leaf in leaves(expr):
             if leaf[0] == "var" and leaf[1] in self.shapes and self.is_number(leaf[1]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 from typing import Any, NoReturn
 
 from .._errors import Place, here
@@ -19,7 +18,30 @@ from .exprs import part_of
 from .extent import Measured, measured
 from .nodes import Invocation, Node, Scope, Variable
 
+_LONGEST_SUM = 4000  # Each term copies the sum so far, so after this many another begins, with that as its first.
 Home = Node | Scope  # Where a value was made. It can be used there and in the blocks inside.
+
+
+class _Joined:
+    """The homes of several references, joined only when they are read. `sum()` would copy them all at each term."""
+
+    def __init__(self, *parts: Iterable[Home]) -> None:
+        self.parts = parts
+
+    def __iter__(self) -> Iterator[Home]:
+        found: dict[Home, None] = {}
+        seen, pending = set(), list(self.parts[::-1])
+        while pending:
+            if not isinstance(part := pending.pop(), _Joined):
+                found.update(dict.fromkeys(part))
+            elif part not in seen:
+                seen.add(part)
+                pending += part.parts[::-1]
+        self.parts = (tuple(found),)
+        return iter(found)
+
+    def __reduce__(self) -> Any:
+        return tuple, (list(self),)  # Copying it as it is could take a level of the stack for each term.
 
 
 class Ref(Wirable):
@@ -33,7 +55,8 @@ class Ref(Wirable):
         expr = measured(expr)
         if isinstance(expr, Measured) and (excess := expr.excess()):
             expr, shape, homes = ["problem", here().problem(excess)], UNKNOWN, ()
-        self._expr, self._shape, self._homes = expr, shape, tuple(homes)
+        self._expr, self._shape = expr, shape
+        self._homes = homes if isinstance(homes, _Joined) else tuple(homes)
         self._label = label or "this value"
         self._node = node  # Set if this is the whole result of a step.
 
@@ -124,7 +147,7 @@ def _binary(symbol: str, function: Callable[[Any, Any], Any], left: Any, right: 
     if not (symbol in ("==", "!=") and without_none(left._shape)[0] == without_none(right._shape)[0] == "Enum"):
         left, right = _as_its_value(left), _as_its_value(right)
     # A long sum stays flat. The runtime folds it from the left, as Python does.
-    chained = left._expr[0] == symbol and symbol not in operations.COMPARISONS
+    chained = left._expr[0] == symbol and symbol not in operations.COMPARISONS and len(left._expr) <= _LONGEST_SUM
     expr = Measured(left._expr).add(right._expr) if chained else [symbol, left._expr, right._expr]
     return derived(expr, lambda: operations.applied(symbol, function, left._shape, right._shape), left, right)
 
@@ -182,9 +205,9 @@ def derived(expr: Expr, shape: Callable[[], Shape], *operands: Ref, label: str =
             f"{label}, of type {describe(first._shape)}, {str(error).rstrip('.')}{'.' * ('?' not in str(error))}"
         )
     builder = GLOBAL_CONTEXT.builder
-    homes = chain(*[operand._homes for operand in operands], [builder.scope] if builder else ())
+    homes = _Joined(*[operand._homes for operand in operands], [builder.scope] if builder else ())
     named = [operand._label.removeprefix("a value computed from ") for operand in operands if operand._homes]
-    return Ref(expr, found, dict.fromkeys(homes), label or (f"a value computed from {named[0]}" if named else ""))
+    return Ref(expr, found, homes, label or (f"a value computed from {named[0]}" if named else ""))
 
 
 def lift(value: Any, expected: Shape | None = None, name: str = "This value") -> Ref:
