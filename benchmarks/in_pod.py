@@ -5,7 +5,7 @@ turns, each timed from fork to exit, with the peak resident memory that the kern
 Argo's own containers are not counted.
 
 A real pod starts once, so no repeat may gain from the one before: what the step wrote is removed, and no bytecode is
-saved. That leaves out the cost of writing bytecode, and the disk cache is warm for both. The figures belong to the
+saved. The runtime saves none of its own in any case. The disk cache is warm for both. The figures belong to the
 image: one whose standard library has no bytecode compiles each module that the runtime imports.
 """
 

@@ -102,7 +102,10 @@ spec:
                   file.write(text)
           sys.path[:] = [top, *filter(None, sys.path)]
           os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [top, os.environ.get("PYTHONPATH")]))
+          # Most pods import the runtime once, so saving its bytecode would only cost time.
+          sys.dont_write_bytecode, as_given = True, sys.dont_write_bytecode
           from sugarflow._runtime.pod import main
+          sys.dont_write_bytecode = as_given
           main(sys.argv[-1])
       - name: SUGARFLOW_RUNTIME_api
         value: |

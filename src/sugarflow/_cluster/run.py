@@ -68,7 +68,9 @@ class ClusterRun:
 
     def trouble(self) -> list[str]:
         workflow = self._current()
-        return [] if self.ended else [*self.api.why_stuck(workflow), *(it.advice(self.name) for it in self.questions())]
+        if self.ended:
+            return []
+        return [*self.api.why_stuck(workflow), *(it.advice(self.name) for it, _ in self._waiting(workflow).values())]
 
     def wait(self, timeout: float | None, changed: Callable[[], object]) -> None:
         start = checked = time.monotonic()
@@ -140,8 +142,8 @@ class ClusterRun:
             )
         return values
 
-    def _waiting(self) -> dict[str, tuple[Question, str]]:
-        nodes, found = Nodes(self._current()), {}
+    def _waiting(self, workflow: dict[str, Any]) -> dict[str, tuple[Question, str]]:
+        nodes, found = Nodes(workflow), {}
         for node in (node for node in nodes.pods() if node["type"] == "Suspend" and node.get("phase") == "Running"):
             given, step = parameters(node, "inputs"), nodes.record(node)[0]["step"]
             found[step] = (
@@ -151,12 +153,11 @@ class ClusterRun:
         return found
 
     def questions(self) -> list[Question]:
-        return [question for question, _ in self._waiting().values()]
+        return [question for question, _ in self._waiting(self._current()).values()]
 
     def answer(self, question: Question, data: Data) -> None:
-        self.api.way.supply(
-            self.name, self._waiting()[question.step][1], ANSWER, as_typed(wire.to_text(data), question.shape)
-        )
+        _, node = self._waiting(self._current())[question.step]
+        self.api.way.supply(self.name, node, ANSWER, as_typed(wire.to_text(data), question.shape))
 
     def stop(self) -> None:
         self.api.stop(self.name)

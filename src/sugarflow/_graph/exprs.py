@@ -75,7 +75,7 @@ def comprehension(sources: Mapping[Any, Expr], body: Expr, keep: Expr = TRUE, ch
 def all_of(conditions: list[Expr]) -> Expr:
     if len(conditions) == 1:
         return conditions[0]
-    cut = 1 if len(conditions) <= 100 else len(conditions) // 2  # Halving keeps a long one shallow.
+    cut = 1 if len(conditions) <= 100 else len(conditions) // 2  # Only a long one is halved, to stay shallow.
     return ["if", all_of(conditions[:cut]), all_of(conditions[cut:]), ["lit", False]]
 
 

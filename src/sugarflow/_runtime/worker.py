@@ -21,10 +21,11 @@ from .plan import Op
 from .setup import Setup
 
 _INLINE = _CHUNK = 1 << 16
-# By the word that suggests them: modules that are slow to import, and that keep nothing of the process that did.
-_SHARED = {"async def": "asyncio"}
-_SHARED.update((it, it) for it in ("pathlib", "dataclasses", "datetime", "decimal", "logging", "random", "csv"))
-_SHARED.update((it, it) for it in ("shutil", "tempfile", "subprocess"))
+# Modules that are slow to import, and that keep nothing of the process that did.
+_SHARED = (
+    *("asyncio", "csv", "dataclasses", "datetime", "decimal"),
+    *("logging", "pathlib", "random", "shutil", "subprocess", "tempfile"),
+)
 
 
 class Job(TypedDict):
@@ -72,8 +73,8 @@ def serve() -> None:
 
 
 def _import_for_later_jobs(job: bytes) -> None:
-    for word, module in _SHARED.items():
-        if module not in sys.modules and word.encode() in job:
+    for module in _SHARED:
+        if module not in sys.modules and (b"async def" if module == "asyncio" else module.encode()) in job:
             with suppress(Exception):  # A job that needs it will report that.
                 __import__(module)
 
