@@ -308,6 +308,21 @@ def test_doctor_finds_what_works_and_gives_the_fix_for_what_does_not():
     assert "manifests/submitter.yaml" in report["store"]["detail"]
 
 
+def test_validate_reports_a_workflow_that_is_too_large_to_submit():
+    flow = """
+        from sugarflow import op, workflow
+
+        @op
+        def step(number: int) -> None: ...
+
+        @workflow
+        def flow() -> None:
+            for number in range(3000):
+                step(number)
+    """
+    assert "With its 3000 steps" in sugarflow("validate", write("flow.py", flow), code=2).stdout
+
+
 @pytest.mark.cluster
 def test_validate_asks_the_cluster():
     flow = """

@@ -415,7 +415,7 @@ def unknown_setting(wf):
 
 
 @mistake(
-    r"cannot share the pod that fuse= asks for, since its image differs.*busybox.*put number\(\) in a sub-workflow"
+    r"cannot share the pod that fuse= asks for, since its image differs.*busybox.*put number\(\) of line \d+ in a sub-"
 )
 def cannot_fuse(wf):
     @workflow(fuse=True)

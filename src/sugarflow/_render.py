@@ -13,9 +13,12 @@ from ._argo.workflow import Compiled, compile_plan
 from ._errors import WorkflowError
 from ._planning import Checked
 from ._runtime.blobs import Blobs
+from ._runtime.data import dumps
 from ._runtime.plan import Plan
 
 LABEL = "sugarflow/workflow"
+_MAX_OBJECT = 1 << 20
+_PER_POD = 380  # What a step adds to the compressed status.
 
 
 class Rendered(NamedTuple):
@@ -61,14 +64,26 @@ def compiled(checked: Checked, plan: Plan, blobs: Blobs, options: Options) -> Co
         raise WorkflowError([checked.place.problem(f"The workflow does not fit Argo. {error}")], checked.name) from None
 
 
+def check_size(checked: Checked, result: Compiled) -> None:
+    size = len(dumps(result.spec)) + _PER_POD * result.pods
+    if size > _MAX_OBJECT:
+        message = (
+            f"With its {result.pods} steps the run would come to about {size >> 10} KiB, and Argo keeps at most "
+            f"{_MAX_OBJECT >> 10}. Use .map() for repeated calls, or fuse=True for groups of short steps."
+        )
+        raise WorkflowError([checked.place.problem(message)], checked.name)
+
+
 def manifest_of(name: str, spec: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     metadata = {"generateName": name[:57] + "-", "labels": {**settings.get("labels", {}), LABEL: name}}
     metadata.update({"annotations": settings["annotations"]} if "annotations" in settings else {})
     return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": metadata, "spec": spec}
 
 
-def rendered(checked: Checked) -> Rendered:
+def rendered(checked: Checked, *, as_submitted: bool = False) -> Rendered:
     with temporary_blobs() as blobs:
         plan, _ = checked.plan(blobs)
-        result = compiled(checked, plan, blobs, Options(compact=False))
+        result = compiled(checked, plan, blobs, Options(compact=as_submitted))
+    if as_submitted:
+        check_size(checked, result)
     return Rendered([manifest_of(plan["name"], result.spec, plan["settings"])], result.uploads.files)

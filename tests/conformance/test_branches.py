@@ -196,6 +196,15 @@ def test_a_step_loads_only_the_file_that_a_merge_picks():
     assert [it["name"] for it in template["inputs"]["artifacts"] if it["name"].startswith("draft")] == ["draft-0"]
 
 
+@pytest.mark.parametrize(("loud", "greeting"), [(True, "hi {{x}}!"), (False, "hi")])
+def test_a_text_formatted_from_plain_values_belongs_to_its_branch(backend, loud, greeting):
+    with Workflow("plain-fmt") as wf:
+        with when(wf.input("loud", bool)):
+            shouted = fmt("{}!", "hi {{x}}")
+        wf.output("result", read(write(merge(shouted, default="hi"))))
+    assert backend.run(wf, {"loud": loud}).result == greeting
+
+
 def test_a_merge_of_which_nothing_ran_fails(backend):
     with Workflow("no-branch") as wf:
         with when(wf.input("flag", bool, default=False)):

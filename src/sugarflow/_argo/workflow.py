@@ -52,8 +52,9 @@ def compile_plan(plan: Plan, blobs: Blobs, options: Options) -> Compiled:
         if len(compiled.spec["templates"]) <= _MAX_TEMPLATES:
             return compiled
     raise DoesNotFit(
-        f"It needs {len(compiled.spec['templates'])} templates, and Argo takes {_MAX_TEMPLATES}. Each branch, loop and "
-        "distinct set of pod settings needs one. Repeat them with .map() or each(), or set fuse=True."
+        f"It needs {len(compiled.spec['templates'])} templates, and Argo takes {_MAX_TEMPLATES}. Each branch, loop, "
+        "fused call and distinct set of pod settings needs one. Repeat them with .map() or each(), or set fuse=True on "
+        "the workflow around them."
     )
 
 

@@ -205,7 +205,7 @@ def _validate(workflow: Workflow, ask: bool, cluster: Cluster | None) -> None:
     from .._render import rendered
 
     checked = workflow._checked(cluster=True)
-    manifest = rendered(checked).manifests[0]
+    manifest = rendered(checked, as_submitted=True).manifests[0]
     if ask:
         from .._cluster.preflight import preflight
 

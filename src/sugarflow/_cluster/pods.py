@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 
 from .._errors import ClusterError
+from .._runtime.protocol import FAILED, RETRY
 from .transport import RETRY_SECONDS, Json, Outage, Refused, Silent, Unavailable
 from .ways import Way
 
@@ -18,8 +19,11 @@ CONTROLLER_GRACE_SECONDS = 15
 POD_GRACE_SECONDS = 5
 
 STAMPED = re.compile(r"(\d{4}-\d\d-\d\dT[\d:]{8})(?:\.\d+)?(Z|[+-][\d:]{5})(?: (.*))?", re.DOTALL)
-# Argo's wrapper marks its lines with argo=true. One can follow output that lacks a final line break.
-WRAPPER = re.compile(r'time="?\d{4}-\S+ level=\w+ msg=.* argo=true\b.*|^\{(?=.*"level":).*"argo":true.*\}$')
+# Argo's wrapper marks its lines with argo=true, but for the last. One can follow output that lacks a final line break.
+WRAPPER = re.compile(
+    r'time="?\d{4}-\S+ level=\w+ msg=.* argo=true\b.*|^\{(?=.*"level":).*"argo":true.*\}$'
+    rf"|^Error: exit status ({FAILED}|{RETRY})$"
+)
 
 TROUBLES = [
     (

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .._argo.options import Options
 from .._argo.uploads import Uploads
-from .._argo.workflow import Compiled, input_text
-from .._errors import ClusterError, WorkflowError
+from .._argo.workflow import input_text
+from .._errors import ClusterError
 from .._ops.settings import merged
 from .._pictures.outline import outline_of
 from .._planning import Checked
-from .._render import compiled, manifest_of, temporary_blobs
+from .._render import check_size, compiled, manifest_of, temporary_blobs
 from .._run import Run
 from .._runtime.blobs import Blobs
 from .._runtime.data import Data, Shape
@@ -25,9 +24,6 @@ from .notes import ORIGIN, OUTLINE, RESUMED, SOURCE, holder_of, packed
 from .repository import NoStore, StoreForbidden
 from .run import ClusterRun
 from .settings import Cluster
-
-_MAX_OBJECT = 1 << 20
-_PER_POD = 380  # What a step adds to the compressed status.
 
 
 def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reusing) -> Run[Any]:
@@ -51,7 +47,7 @@ def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reus
             notes.update({ORIGIN: resumed.origin, RESUMED: earlier.name})
         result = compiled(checked, plan, blobs, options)
         result.spec["templates"] += [holder_of(reused)] * bool(reused)
-        _check_size(checked, result)
+        check_size(checked, result)
         api = api or connect(cluster)
         shapes = {name: plan["shapes"][variable] for name, variable in plan["inputs"].items()}
         texts = {**inherited, **upload(api, blobs, result.uploads.files, inputs, shapes, result.input_budgets)}
@@ -60,16 +56,6 @@ def submit(check: Callable[..., Checked], cluster: Cluster | None, reusing: Reus
         parameter.update({"value": values[parameter["name"]]} if parameter["name"] in values else {})
     manifest = manifest_of(plan["name"], result.spec, merged(plan["settings"], {"annotations": notes}))
     return Run(ClusterRun(api, api.create(manifest)), plan["output_shapes"], plan["result"])
-
-
-def _check_size(checked: Checked, result: Compiled) -> None:
-    size = len(json.dumps(result.spec, separators=(",", ":"))) + _PER_POD * result.pods
-    if size > _MAX_OBJECT:
-        message = (
-            f"With its {result.pods} steps the run would come to about {size >> 10} KiB, and Argo keeps at most "
-            f"{_MAX_OBJECT >> 10}. Use .map() for repeated calls, or fuse=True for groups of short steps."
-        )
-        raise WorkflowError([checked.place.problem(message)], checked.name)
 
 
 def upload(

@@ -113,6 +113,7 @@ def merged(given: list[Ref], fallback: Ref | None, scope: Scope, what: str) -> R
         else:
             return mistake(
                 f"{what} would always give {ref._label}, which comes from no branch. Put it last, or in default=."
+                + " A plain Python value belongs to no block: make it there with an op or fmt()." * (not ref._homes)
             )
     return Ref(expr, shape, dict.fromkeys(homes), what)
 

@@ -17,7 +17,7 @@ from .calls import composed, invoke, signature_of
 from .exprs import NONE, part_of, substitute
 from .literals import holds_references
 from .maps import map_function, successes_of
-from .nodes import Call, Cleanup, Loop, Variable
+from .nodes import Branch, Call, Cleanup, Loop, Variable
 from .refs import Ref, derived, lift, mistake
 
 if TYPE_CHECKING:
@@ -172,7 +172,11 @@ def cleanup(some_op: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) 
 def fmt(template: str, /, *args: object, **kwargs: object) -> str:
     """`template.format(...)`, for arguments that may be references."""
     if not holds_references([args, kwargs]):
-        return template.format(*args, **kwargs)
+        known, builder = template.format(*args, **kwargs), GLOBAL_CONTEXT.builder
+        if builder and any(isinstance(level.owner, Branch) for level in builder.scope.chain()):
+            # A plain text would not know its branch, for `merge`.
+            return derived(["lit", known], lambda: ["str"], label="fmt()")  # type: ignore[return-value]
+        return known
     from itertools import count
     from string import Formatter
 

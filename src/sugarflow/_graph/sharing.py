@@ -43,14 +43,11 @@ def shared_pods(
             found[node] = _pod_for(inside, scope, settings)
         except _Conflict as conflict:
             if asked or (settings[node].get("batch") or 1) > 1:
-                before = list(
-                    dict.fromkeys(
-                        f"{call.label}()"
-                        for call in calls[: calls.index(conflict.call) if conflict.call in calls else 0]
-                    )
-                )
+                earlier = calls[: calls.index(conflict.call) if conflict.call in calls else 0]
+                before = list(dict.fromkeys(f"{call.label}() of line {call.place.line}" for call in earlier))
                 advice = (
-                    f"To fuse only the steps before it, put {', '.join(before[:8])} in a sub-workflow with fuse=True"
+                    f"To fuse only the steps before it, put {', '.join(before[:8])} in a sub-workflow with fuse=True, "
+                    f"and drop this {asked or 'batch='}"
                     if before
                     else f"Move it out, or drop {asked or 'batch='}"
                 )
