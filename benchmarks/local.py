@@ -10,6 +10,7 @@ from tables import WAYS, duration, memory, print_table, ratio, verdict
 TOOLS = ("sugarflow", "hera", "dflow", "kfp")
 REPEATS = 5
 MEMORY_TARGET = 300
+TIME_LIMIT = 60  # KFP's local map sometimes spins for ever.
 POOL = "ProcessPoolExecutor"
 IMPORTS = {
     "sugarflow": "from sugarflow import op, workflow",
@@ -62,7 +63,7 @@ def _jobs(action: str, workflow: str, size: int, check: Check, *peers: str) -> d
         "command line": command_line(action, workflow, *(["--json"] if action == "run" else [])),
         **{peer: script(peer, action, workflow) for peer in peers},
     }
-    return {name: Job(command, size, check) for name, command in commands.items()}
+    return {name: Job(command, size, check, limit=TIME_LIMIT) for name, command in commands.items()}
 
 
 def _compared(title: str, jobs: dict[str, Job], target: float, repeats: int) -> Iterator[list[str]]:

@@ -29,6 +29,7 @@ class Job:
     check: Callable[[str], None] | None = None  # Gets standard output, and raises JobFailed.
     variables: dict[str, str] = field(default_factory=dict)
     of_a_run: list[str | Path] | None = None  # Runs first, untimed. The command gets the name of the run.
+    limit: float = TIME_LIMIT  # Seconds, after which it is killed and counts as failed.
 
 
 def seconds(job: Job) -> float:
@@ -101,7 +102,7 @@ def _running(job: Job) -> Iterator[tuple[subprocess.Popen, float]]:
             start_new_session=True,
         )
         # wait(timeout) polls, which would round the times up.
-        deadline = threading.Timer(TIME_LIMIT, _kill, [process])
+        deadline = threading.Timer(job.limit, _kill, [process])
         deadline.start()
         try:
             yield process, started
