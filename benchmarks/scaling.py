@@ -1,10 +1,10 @@
-"""sugarflow alone, from the command line, at a size and at ten times that. Linear growth is at most 10x."""
+"""sugarflow alone, mostly from the command line, at a size and at ten times that. Linear growth is at most 10x."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from checks import Check, graph_has, manifest_has, map_result, result_is, status_has
-from environments import command_line, program
+from environments import JOBS, command_line, program
 from measuring import Job, medians, peak_megabytes
 from tables import duration, memory, print_table, ratio
 
@@ -18,10 +18,16 @@ def _run(workflow: str, file: str = AT_SCALE) -> list[str | Path]:
     return command_line("run", workflow, "--json", file=file)
 
 
+def _validate(module: str, workflow: str) -> list[str | Path]:
+    """From Python, since the command would report that these sizes do not fit Argo."""
+    code = f"import sys; sys.path.insert(0, {str(JOBS)!r}); import {module}; {module}.{workflow}.validate()"
+    return [program("sugarflow"), "-c", code]
+
+
 # Title, command, the check for a size, the smaller size, and that size with --quick.
 CASES: list[tuple[str, list[str | Path], Callable[[int], Check | None], int, int]] = [
-    ("validate layers", command_line("validate", "layers"), lambda size: None, 2000, 20),
-    ("validate merged branches", command_line("validate", "branches_and_loops", file=AT_SCALE), lambda _: None, 500, 5),
+    ("`validate()` of layers", _validate("with_sugarflow", "layers"), lambda size: None, 2000, 20),
+    ("`validate()` of merged branches", _validate("at_scale", "branches_and_loops"), lambda size: None, 500, 5),
     ("graph layers", command_line("graph", "layers"), graph_has, 2000, 20),
     ("render layers", command_line("render", "layers"), manifest_has, 2000, 20),
     ("status of a map", STATUS, status_has, 5000, 20),
