@@ -189,6 +189,24 @@ def test_cleanups_and_on_exit_run_whatever_happened(backend, x, released, failed
 
 
 @op
+def release_either(lease: Path, label: str) -> None:
+    print(lease.read_text(), label)
+
+
+@pytest.mark.parametrize(("renew", "said"), [(True, "0.25 new {{x}}\n"), (False, "0.5 old\n")])
+def test_a_cleanup_after_a_failure_takes_merged_values(backend, renew, said):
+    with Workflow("merged-cleanup") as wf:
+        old = invert.options(name="old")(2)
+        with when(wf.input("renew", bool)):
+            new, label = invert.options(name="new")(4), note("new {{x}}")
+        with cleanup(release_either, merge(new, default=old), merge(label, default="old")):
+            invert(0)
+    error = backend.fail(wf, {"renew": renew})
+    assert [failure.step for failure in error.failures] == ["invert"]
+    assert error.run.logs("release_either") == said
+
+
+@op
 def wait_for_a_signal(_: int = 0) -> None:
     def leave(*_):
         print("got SIGTERM")
