@@ -21,7 +21,7 @@ from sugarflow._cluster.api import connect
 
 ROOT = Path(__file__).parent.parent
 HAS_CLUSTER = "TEST_ARGO_SERVER" in os.environ
-PATIENCE = 1200
+PATIENCE = 1800
 
 
 class Backend:

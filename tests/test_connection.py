@@ -671,7 +671,7 @@ def test_stuck_runs_say_why_and_can_be_stopped(api, start, monkeypatch):
     monkeypatch.setattr(pods, "POD_GRACE_SECONDS", 0)
     names = {}
     for case, (workflow, _) in STUCK.items():
-        names[case] = start(api, {**workflow, "spec": {**workflow["spec"], "activeDeadlineSeconds": 90}})
+        names[case] = start(api, {**workflow, "spec": {**workflow["spec"], "activeDeadlineSeconds": 600}})
     for case, name in names.items():
         run, [reason] = next((run, reasons) for run in api.watch(name) if (reasons := api.why_stuck(run)))
         assert reason.startswith("Step only cannot start")

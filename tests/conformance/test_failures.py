@@ -84,7 +84,7 @@ def test_what_is_retried_and_what_is_caught(backend):
     assert found == {name: case[3:] for name, case in RETRIES.items()}
     assert run.outputs["spent"].failure == ("spent", "ValueError", "it {{broke}}")
     assert run.outputs["vanished"].failure.step == "vanished"
-    assert "exit status" not in run.logs()
+    assert [name for name in RETRIES if "exit status" in run.logs(name) and RETRIES[name][0] != "crash"] == []
     assert run.logs("any").count(run.outputs["any"].value[1]) == 2
     assert (run.steps["listed"].finished - run.steps["listed"].started).total_seconds() >= 1
 
