@@ -290,7 +290,8 @@ def test_a_deleted_fused_pod_starts_the_group_again(cluster):
     with Workflow("deleted-group", fuse=True) as wf:
         wf.output("result", linger.options(after=invert(1))())
     run = cluster.start(wf)
-    eventually(lambda: "waiting" in run.logs())
+    # A pod that Argo has not yet seen running is made again under the same name.
+    eventually(lambda: "waiting" in run.logs() and cluster.pods(run)[0]["phase"] == "Running")
     first = kubectl("get", "pod", "-l", f"workflows.argoproj.io/workflow={run.name}", "-o", "name")
     kubectl("delete", first, "--wait=false")
     assert run.wait(PATIENCE).result not in first
