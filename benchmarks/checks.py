@@ -17,7 +17,7 @@ def result_is(expected: int) -> Check:
     def check(output: str) -> None:
         try:
             value = json.loads(output.splitlines()[-1])
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise JobFailed(f"no result in {output[-200:]!r}") from None
         _compare("result", value.get("result") if isinstance(value, dict) else value, expected)
 

@@ -39,12 +39,12 @@ spec:
         @op
         def greet(name: str) -> str:
             return f"Hello, {name}!"
-      image: python:3.11-slim
+      image: python:3.14-slim
       volumeMounts:
       - {name: sugarflow, mountPath: /sugarflow}
       env:
       - name: SUGARFLOW_POD_SPEC
-        value: '{"settings":{"image":"python:3.11-slim"},"op":{"name":"greet","target":"hello:greet","digest":"b6be70409241ea23","inputs":{"name":["str"]},"result":["str"],"fields":false,"positional":[]},"inputs":{"name":"name"},"outputs":{"result":"result"},"budgets":{"result":65536}}'
+        value: '{"settings":{"image":"python:3.14-slim"},"op":{"name":"greet","target":"hello:greet","digest":"b6be70409241ea23","inputs":{"name":["str"]},"result":["str"],"fields":false,"positional":[]},"inputs":{"name":"name"},"outputs":{"result":"result"},"budgets":{"result":65536}}'
       - {name: SUGARFLOW_POD_RUN, value: '{{workflow.name}} {{workflow.uid}} {{workflow.uid}}'}
       - {name: SUGARFLOW_POD_STEP, value: '{{inputs.parameters.sf-step}}'}
       - {name: SUGARFLOW_POD_INDEX, value: ''}
@@ -651,8 +651,8 @@ spec:
               class Loader(SourceFileLoader):
                   def get_code(self, fullname: str) -> Any:
                       name = os.path.relpath(self.path, folder).replace(os.sep, "/")
-                      # Old Pythons cannot evaluate `list[int]` or `int | None`.
-                      flags = _LAZY_ANNOTATIONS if sys.version_info[:2] < (3, 10) else 0
+                      # The client's Python defers annotations, so they may name what an older one cannot evaluate.
+                      flags = _LAZY_ANNOTATIONS if sys.version_info[:2] < (3, 14) else 0
                       return compile(self.get_data(self.path), origins.get(name, self.path), "exec", flags, dont_inherit=True)
 
               def finder(path: str) -> FileFinder:

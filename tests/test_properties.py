@@ -2,7 +2,7 @@
 
 import json
 import re
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import reduce
 from pathlib import Path
@@ -43,7 +43,7 @@ KEYS = {
 LEAVES = {
     **KEYS,
     float: st.floats(),
-    datetime: st.datetimes(timezones=st.sampled_from([None, timezone.utc, timezone(timedelta(minutes=-90))])),
+    datetime: st.datetimes(timezones=st.sampled_from([None, UTC, timezone(timedelta(minutes=-90))])),
     timedelta: st.timedeltas(),
     Decimal: st.decimals(),
 }

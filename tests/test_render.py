@@ -115,7 +115,7 @@ def test_editing_one_op_changes_only_that_op():
 def test_the_committed_manifest_is_current():
     text = sugarflow("render", ROOT / "examples" / "hello.py").stdout
     image = "python:{}.{}-slim".format(*sys.version_info)
-    assert text.replace(image, "python:3.11-slim") == (ROOT / "examples" / "hello.yaml").read_text(encoding="utf-8")
+    assert text.replace(image, "python:3.14-slim") == (ROOT / "examples" / "hello.yaml").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["hello", '"007" costs $$5 $(HOME)'])

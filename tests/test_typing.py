@@ -14,7 +14,7 @@ WIRING = """
     from pathlib import Path
     from typing import TypedDict
 
-    from typing_extensions import assert_type
+    from typing import assert_type
 
     from sugarflow import OP, Op, Outcome, Retry, Run, Workflow, catch, cleanup, each, loop, op, successes, workflow
 

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import pytest
 from support import run_file, sugarflow, write
@@ -31,6 +31,9 @@ from sugarflow import (
     when,
     workflow,
 )
+
+if TYPE_CHECKING:
+    from decimal import Decimal as Money
 
 
 class Trained(TypedDict):
@@ -630,3 +633,20 @@ def test_a_misused_reference_hides_no_problem_of_another_workflow():
     )
     problems = json.loads(sugarflow("validate", "two.py", "--json", code=2).stdout)["problems"]
     assert [problem["line"] for problem in problems] == [7, 10]
+
+
+def test_a_type_that_only_checkers_know_is_a_problem_at_its_op():
+    @dataclass
+    class Priced:
+        price: Money
+
+    @op
+    def pay(amounts: list[Money], other: Money | None = None) -> Priced: ...
+
+    with Workflow() as wf:
+        pay([])
+    with pytest.raises(WorkflowError) as caught:
+        wf.validate()
+    said = [str(problem) for problem in caught.value.problems]
+    assert len(said) == 3
+    assert all("pay()" in text and "'Money' is not defined" in text and "TYPE_CHECKING" in text for text in said)

@@ -30,7 +30,7 @@ def total(values: list) -> {"result": int}:
 
 
 def template(op, **settings):
-    return PythonOPTemplate(op, image="python:3.11-slim", upload_dflow=False, **settings)
+    return PythonOPTemplate(op, image="python:3.14-slim", upload_dflow=False, **settings)
 
 
 def result(step):

@@ -11,7 +11,7 @@ from kfp import compiler, dsl, local
 
 SIZE = int(os.environ["SIZE"])
 WIDTH = 10
-component = dsl.component(base_image="python:3.11-slim", install_kfp_package=False)
+component = dsl.component(base_image="python:3.14-slim", install_kfp_package=False)
 
 
 @component

@@ -7,15 +7,13 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ._errors import SugarflowError
 from ._ops.annotations import field_names
 
-T = TypeVar("T")
 
-
-def download_artifact(value: T, path: str | os.PathLike[str] = ".") -> T:
+def download_artifact[T](value: T, path: str | os.PathLike[str] = ".") -> T:
     """Copy an output's files into the folder `path`, and give the value with their new places.
 
     Files of the same name go into numbered folders.
@@ -27,7 +25,7 @@ def download_artifact(value: T, path: str | os.PathLike[str] = ".") -> T:
     return copied(value, path)
 
 
-def copied(value: T, folder: str | os.PathLike[str]) -> T:
+def copied[T](value: T, folder: str | os.PathLike[str]) -> T:
     names: Counter[str] = Counter()
     seen: Counter[str] = Counter()
     _with_paths(value, lambda source: names.update([source.name]))

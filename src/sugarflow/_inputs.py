@@ -159,7 +159,7 @@ class _Reader:
                 return b64decode(trimmed, validate=True)
             if kind in scalars.CLASSES:
                 return scalars.decode({"@" + kind: trimmed}, kind)
-        except (ValueError, KeyError, ArithmeticError):
+        except ValueError, KeyError, ArithmeticError:
             pass
         known = (
             [str(it.value) for it in shape[1].cls]

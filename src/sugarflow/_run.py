@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
 
 from ._errors import SugarflowError, suggest
 from ._ops.codecs import use_objects
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from datetime import datetime
     from pathlib import Path
 
-R_co = TypeVar("R_co", covariant=True)
 Status = Literal["Pending", "Running", "Succeeded", "Failed"]
 Lazy = Mapping[str, Callable[[], Data]]  # Outputs, each fetched when it is called.
 
@@ -128,7 +127,7 @@ class _Outputs(Mapping[str, Any]):
         )
 
 
-class Run(Generic[R_co]):
+class Run[R]:
     """A run of a workflow, here or on a cluster."""
 
     def __init__(
@@ -154,7 +153,7 @@ class Run(Generic[R_co]):
     def status(self) -> Status:
         return self._backend.status()
 
-    def wait(self, timeout: float | None = None) -> Run[R_co]:
+    def wait(self, timeout: float | None = None) -> Run[R]:
         """Return once the run has succeeded. Raises RunFailed if it fails, and TimeoutError after `timeout` seconds."""
         self._backend.wait(timeout, tuple)
         if self.status == "Failed":
@@ -168,7 +167,7 @@ class Run(Generic[R_co]):
         return self._outputs
 
     @property
-    def result(self) -> R_co:
+    def result(self) -> R:
         """What the workflow's function returns. For other workflows, the output `result` or else a dict of all."""
         outputs, shape = self.outputs, self._result
         if shape and shape[0] == "record" and splits_into_fields(shape) and set(shape[2]) <= set(outputs):
@@ -228,11 +227,9 @@ class Run(Generic[R_co]):
             yield {**record, "status": "Failed"} if record["status"] in unfinished else record
 
     def _step(self, record: Record, started: float | None) -> StepRun:
-        from datetime import datetime, timezone
+        from datetime import UTC, datetime
 
-        times = [
-            None if at is None else datetime.fromtimestamp(at, timezone.utc) for at in (started, record.get("finished"))
-        ]
+        times = [None if at is None else datetime.fromtimestamp(at, UTC) for at in (started, record.get("finished"))]
         outputs = _Outputs(lambda: self._backend.outputs(record), lambda _, data: self._decode(data, ANY))
         failure = _failure(record) if "error" in record else None
         attempts, reused = record.get("attempt", 0), record.get("reused")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, overload
 
 from ._errors import Place, here, suggest
 from ._ops.building import GLOBAL_CONTEXT, Misuse, Template, Wirable
@@ -20,7 +20,7 @@ from ._runtime.markers import NO_DEFAULT
 from ._starting import Reusing, RunOptions, SubmitOptions
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, TypeForm, Unpack
+    from typing_extensions import TypeForm
 
     from ._graph.nodes import Graph, SubWorkflow
     from ._graph.refs import Ref
@@ -32,9 +32,6 @@ if TYPE_CHECKING:
     from ._run import Run
 
 Inputs = Mapping[str, Any] | None
-P = ParamSpec("P")
-T = TypeVar("T")
-R_co = TypeVar("R_co", covariant=True)
 
 
 class Workflow(Wirable):
@@ -78,7 +75,7 @@ class Workflow(Wirable):
         for one in step if isinstance(step, (list, tuple)) else [step]:
             add_step(self._graph(), self._scope(), one)
 
-    def input(self, name: str, type: TypeForm[T], default: T = NO_DEFAULT) -> T:
+    def input[T](self, name: str, type: TypeForm[T], default: T = NO_DEFAULT) -> T:
         """Declare an input, and get the reference to it."""
         from ._graph.declaring import declare_input
 
@@ -215,10 +212,10 @@ class Workflow(Wirable):
             return Runner(check, first, reusing=reusing, redirect=options.get("redirect", {}))
 
 
-class WorkflowFunction(Mappable[P, R_co], Workflow):
+class WorkflowFunction[**P, R](Mappable[P, R], Workflow):
     """A workflow whose inputs and outputs are those of a function."""
 
-    def __init__(self, fn: Callable[P, R_co], name: str | None, settings: Mapping[str, Any], place: Place) -> None:
+    def __init__(self, fn: Callable[P, R], name: str | None, settings: Mapping[str, Any], place: Place) -> None:
         self._definition = Definition(fn)
         self.name = _derived_name(self._definition.name) if name is None else name
         self.fn, self.__name__, self.__doc__ = fn, self._definition.name, fn.__doc__
@@ -244,17 +241,17 @@ class WorkflowFunction(Mappable[P, R_co], Workflow):
 
     if TYPE_CHECKING:
 
-        def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
-        async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R_co]: ...
-        def submit(self, inputs: Inputs = None, **options: Unpack[SubmitOptions]) -> Run[R_co]: ...
+        def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R]: ...
+        async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> Run[R]: ...
+        def submit(self, inputs: Inputs = None, **options: Unpack[SubmitOptions]) -> Run[R]: ...
 
 
 @overload
-def workflow(
+def workflow[**P, T](
     fn: Callable[P, T], /, *, name: str | None = None, **settings: Unpack[WorkflowSettings]
 ) -> WorkflowFunction[P, T]: ...
 @overload
-def workflow(
+def workflow[**P, T](
     *, name: str | None = None, **settings: Unpack[WorkflowSettings]
 ) -> Callable[[Callable[P, T]], WorkflowFunction[P, T]]: ...
 def workflow(fn: Any = None, /, *, name: str | None = None, **settings: Any) -> Any:

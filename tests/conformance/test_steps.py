@@ -8,7 +8,7 @@ import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 from support import statuses
@@ -27,6 +27,9 @@ from sugarflow import (
     upload_artifact,
     workflow,
 )
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 
 @op
@@ -94,6 +97,26 @@ def test_explicit_form(backend, image):
     assert run.outputs["measured"]["size"] == "6 bytes None"
     assert backend.is_local or ".".join(map(str, run.outputs["measured"]["version"])) in image
     assert statuses(run) == {"step": "Succeeded", "measure": "Succeeded"}
+
+
+def halved(number: int | Fraction) -> int:
+    return number // 2
+
+
+@op(image="python:3.11")
+def grow(size: int) -> Tree:
+    return Tree([Tree([])] * halved(size))
+
+
+@dataclass
+class Tree:
+    branches: list[Tree]
+
+
+def test_annotations_are_deferred_in_an_older_image_too(unfused):
+    with Workflow("deferred") as wf:
+        wf.output("result", grow(4))
+    assert unfused.run(wf).result == Tree([Tree([]), Tree([])])
 
 
 FACTOR = 3

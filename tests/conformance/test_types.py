@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ IMAGE = "sugarflow-science:1"
 T = TypeVar("T")
 
 
-class Box(pydantic.BaseModel, Generic[T]):
+class Box[T](pydantic.BaseModel):
     item: T
 
 

@@ -88,7 +88,7 @@ class Bucket:
         try:
             return self._store.head(key)["size"]
         # To those who may not list the bucket, S3 reports a missing key as forbidden.
-        except (FileNotFoundError, PermissionDeniedError):
+        except FileNotFoundError, PermissionDeniedError:
             return None
 
     @contextmanager

@@ -49,7 +49,7 @@ class Login:
         except OSError as error:
             files = " or ".join(filter(None, [self.ca_file, self.cert_file]))
             raise ClusterError(f"Cannot load {files} for {self.url}: {error}. Give a PEM file.") from None
-        # Python 3.13 turns this on, and it rejects the authorities of many older clusters that kubectl accepts.
+        # Python turns this on, and it rejects the authorities of many older clusters that kubectl accepts.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not self.verify:
             context.check_hostname = False

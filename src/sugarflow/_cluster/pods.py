@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from .._errors import ClusterError
 from .._runtime.protocol import FAILED, RETRY
@@ -148,4 +148,4 @@ def _time(stamp: str) -> datetime:
 
 
 def _age(stamp: str | None) -> float:
-    return (datetime.now(timezone.utc) - _time(stamp)).total_seconds() if stamp else 0
+    return (datetime.now(UTC) - _time(stamp)).total_seconds() if stamp else 0

@@ -127,7 +127,7 @@ def _aws_region(bucket: str) -> str:
         with urllib3.PoolManager() as pool:
             reply = pool.request("HEAD", f"https://s3.amazonaws.com/{bucket}", redirect=False, timeout=10)
         return reply.headers["x-amz-bucket-region"]
-    except (urllib3.exceptions.HTTPError, KeyError):
+    except urllib3.exceptions.HTTPError, KeyError:
         raise ClusterError(f"Cannot find the region of s3://{bucket}. Set the repository's `region`.") from None
 
 

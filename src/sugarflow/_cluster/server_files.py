@@ -6,7 +6,6 @@ import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
 from .._errors import ClusterError
@@ -14,8 +13,6 @@ from .repository import StoreForbidden
 from .transfers import Transfers
 from .transport import CHUNK_BYTES, RETRY_SECONDS, SUBMITTER_ROLE, Json, Outage, Refused, Unavailable
 from .ways import Way
-
-T = TypeVar("T")
 
 ACTION = "get workflows"
 ARCHIVING = "workflows.argoproj.io/workflow-archiving-status"
@@ -97,7 +94,7 @@ class ServerFiles:
                 raise ClusterError(f"Argo Server {cause} ({path}). Download with Cluster(store=Store(...)) instead.")
             yield from response.stream(CHUNK_BYTES, decode_content=False)
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _patiently[T](self, attempt: Callable[[], T]) -> T:
         outage = Outage(RETRY_SECONDS)
         while True:
             try:

@@ -7,11 +7,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from .._errors import ClusterError
-
-T = TypeVar("T")
 
 WORKERS = 8
 
@@ -30,7 +28,7 @@ class Transfers:
         if Transfers.listener:
             Transfers.listener(self._verb, self._done, self._total)
 
-    def run(self, transfer: Callable[[T], None], items: Iterable[T]) -> None:
+    def run[T](self, transfer: Callable[[T], None], items: Iterable[T]) -> None:
         pool = ThreadPoolExecutor(WORKERS, "sugarflow-transfer")
         try:
             for future in as_completed([pool.submit(transfer, item) for item in items]):

@@ -236,7 +236,7 @@ def error_message(body: bytes) -> str:
     try:
         reply = json.loads(body)
         return str(reply["error"]["message"] if isinstance(reply.get("error"), dict) else reply["message"])
-    except (ValueError, KeyError, AttributeError):
+    except ValueError, KeyError, AttributeError:
         return " ".join(body.decode(errors="replace").split())[:300]
 
 

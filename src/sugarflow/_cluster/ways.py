@@ -8,7 +8,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -108,7 +108,7 @@ class Kubernetes(Way):
             if nodes[node_id].get("outputs") == outputs:  # A repeated request finds its own first attempt.
                 return
             raise ClusterError(f"The run {name} no longer waits for this answer. It got another, or it has ended.")
-        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         nodes[node_id].update(phase="Succeeded", finishedAt=now, outputs=outputs)
         packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
         status = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from .._ops.building import GLOBAL_CONTEXT, block
 from .._ops.shapes import UNKNOWN, common
@@ -15,8 +15,6 @@ from .exprs import NONE, all_of, failure
 from .extent import measured
 from .nodes import Branch, Loop, Map, Scope, has_steps
 from .refs import Home, Ref, derived, lift, mistake
-
-T = TypeVar("T")
 
 
 @block
@@ -79,7 +77,7 @@ def closed_blocks(home: Home, user: Scope) -> list[Branch | Map | Loop]:
     return [owner for owner in owners if isinstance(owner, (Branch, Map, Loop))]
 
 
-def merge(first: T, /, *others: T, default: T = NO_DEFAULT) -> T:
+def merge[T](first: T, /, *others: T, default: T = NO_DEFAULT) -> T:
     """The first argument whose branch ran, else `default`. With neither, the step that reads it fails."""
     scope = GLOBAL_CONTEXT.required("merge()").scope
     given = [lift(value, None, "An argument of merge()") for value in (first, *others)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -120,7 +121,7 @@ def own_check(check: Callable[..., Any], node: Invocation, args: Mapping[str, Re
                 known[name] = decoder.convert(data, node.signature.inputs[name])
             except Mismatch:
                 return
-    wanted = inspect.signature(check).parameters
+    wanted = inspect.signature(check, annotation_format=Format.FORWARDREF).parameters
     takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in wanted.values())
     required = [name for name, it in wanted.items() if it.default is it.empty and it.kind != it.VAR_KEYWORD]
     if strange := [name for name in required if name not in node.signature.inputs]:

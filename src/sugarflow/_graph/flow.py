@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from .._ops.building import GLOBAL_CONTEXT, Misuse, block
 from .._ops.definition import Definition
@@ -23,22 +23,17 @@ from .refs import Ref, derived, lift, mistake
 if TYPE_CHECKING:
     from .._ops.static import Op
 
-P = ParamSpec("P")
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-T = TypeVar("T")
 MAX_TURNS = 1000
 
 
 @overload
-def each(fn: Callable[[A], T], xs: Iterable[A], /, *, batch: int = ..., parallelism: int = ...) -> list[T]: ...
+def each[A, T](fn: Callable[[A], T], xs: Iterable[A], /, *, batch: int = ..., parallelism: int = ...) -> list[T]: ...
 @overload
-def each(
+def each[A, B, T](
     fn: Callable[[A, B], T], xs: Iterable[A], ys: Iterable[B], /, *, batch: int = ..., parallelism: int = ...
 ) -> list[T]: ...
 @overload
-def each(
+def each[T, A, B, C](
     fn: Callable[..., T],
     xs: Iterable[A],
     ys: Iterable[B],
@@ -58,7 +53,7 @@ def each(fn: Any, /, *lists: Any, **settings: Any) -> Any:
     return map_function(builder, fn, lists, settings)
 
 
-def loop(fn: Callable[[T], T], state: T, *, until: Callable[[T], object], limit: int = 0) -> T:
+def loop[T](fn: Callable[[T], T], state: T, *, until: Callable[[T], object], limit: int = 0) -> T:
     """Apply `fn` to the state until `until(state)` holds after a turn. Reaching `limit` turns fails the run."""
     builder = GLOBAL_CONTEXT.required("loop()")
     name = getattr(fn, "__name__", "")
@@ -114,7 +109,7 @@ def _settled(before: Shape, after: Shape) -> Shape | None:
         fields = {name: _settled(field, after[2][name]) for name, field in before[2].items()}
         return None if None in fields.values() else [*before[:2], fields, []]
     if before[0] == after[0] == "tuple" and len(before) == len(after):
-        items = list(map(_settled, before[1:], after[1:]))
+        items = list(map(_settled, before[1:], after[1:], strict=True))
         return None if None in items else ["tuple", *items]
     if accepts(before, after) and NOTHING not in parts(before):
         return before
@@ -133,7 +128,7 @@ def _joined(shape: Shape, variables: dict[Any, Variable]) -> Expr:
     return exprs[()] if () in exprs else ["tuple", *exprs.values()] if shape[0] == "tuple" else composed(shape, exprs)
 
 
-def catch(
+def catch[**P, T](
     some_op: Callable[P, T], *, max_failures: int | None = None, min_success_ratio: float | None = None
 ) -> Op[P, Outcome[T]]:
     """An op whose failure does not fail the run. With `.map`, the run does fail beyond the limits given here."""
@@ -146,7 +141,7 @@ def catch(
     return generate(template) if isinstance(template.source, Definition) else template.source._variant(template)  # type: ignore[no-any-return]
 
 
-def successes(outcomes: Iterable[Outcome[T]]) -> list[T]:
+def successes[T](outcomes: Iterable[Outcome[T]]) -> list[T]:
     """The values of the outcomes that are ok, in order."""
     if holds_references(outcomes):
         return successes_of(outcomes)  # type: ignore[return-value]
@@ -154,7 +149,7 @@ def successes(outcomes: Iterable[Outcome[T]]) -> list[T]:
 
 
 @block
-def cleanup(some_op: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[None]:
+def cleanup[**P](some_op: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[None]:
     """Run the op when this block ends, whether its steps succeeded, failed or were stopped."""
     builder = GLOBAL_CONTEXT.required("cleanup()")
     template = template_of(some_op)

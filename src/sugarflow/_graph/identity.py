@@ -26,7 +26,7 @@ def tests_for_none(definition: Definition) -> list[Problem]:
     try:
         lines, first = inspect.getsourcelines(definition.inner)
         nodes = list(ast.walk(ast.parse(dedent("".join(lines))).body[0]))
-    except (OSError, SyntaxError):  # Typed at a prompt, or a lambda in the middle of a line.
+    except OSError, SyntaxError:  # Typed at a prompt, or a lambda in the middle of a line.
         return []
     inner = [it for it in nodes[1:] if isinstance(it, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda))]
     shadowed = {arg.arg for it in inner for arg in ast.walk(it.args) if isinstance(arg, ast.arg)}

@@ -6,8 +6,9 @@ import collections.abc as abc
 import enum
 import os
 import sys
-import types
 import typing
+from annotationlib import Format, get_annotations
+from functools import partial
 from typing import Any, get_args, get_origin
 
 from .._runtime import scalars
@@ -83,7 +84,7 @@ def field_names(cls: Any) -> list[str] | None:
 
 class _Reader(typing.NamedTuple):
     names: abc.Mapping[str, Any]
-    type_variables: dict[Any, Shape]
+    type_variables: dict[Any, abc.Callable[[], Shape]]
     inside: tuple[Any, ...]  # The classes and aliases that are being read.
 
     def read(self, annotation: Any) -> Shape:
@@ -103,7 +104,7 @@ class _Reader(typing.NamedTuple):
         if isinstance(annotation, dict):
             return ["TypedDict", "", {name: self.read(field) for name, field in annotation.items()}, []]
         if isinstance(annotation, typing.TypeVar):
-            return self.type_variables.get(annotation, ANY)
+            return self.type_variables.get(annotation, lambda: ANY)()
         if hasattr(annotation, "__supertype__"):
             return self.read(annotation.__supertype__)
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
@@ -117,7 +118,7 @@ class _Reader(typing.NamedTuple):
             return self.read(args[0])
         if _special_name(origin) == "Literal":
             return self._literal(args)
-        if origin in (typing.Union, types.UnionType):
+        if origin is typing.Union:
             return union(*map(self.read, args))
         if type(origin).__name__ == "TypeAliasType":
             return self._replace(type_variables=self._bind(getattr(origin, "__type_params__", ()), args)).read(origin)
@@ -206,7 +207,7 @@ class _Reader(typing.NamedTuple):
         wanted, fields = field_names(cls), {}
         variables = self._bind(getattr(cls, "__parameters__", ()), args)
         for base in reversed(cls.__mro__):
-            for name, field in getattr(base, "__annotations__", {}).items():
+            for name, field in get_annotations(base, format=Format.FORWARDREF).items():
                 if wanted is None or name in wanted:
                     module = sys.modules.get(getattr(field, "__forward_module__", None) or base.__module__)
                     local = self.names if "<locals>" in base.__qualname__ else {}
@@ -217,8 +218,9 @@ class _Reader(typing.NamedTuple):
                     fields[name] = reader.read(field), _special_name(get_origin(field))
         return fields
 
-    def _bind(self, parameters: tuple[Any, ...], args: tuple[Any, ...]) -> dict[Any, Shape]:
-        return dict(zip(parameters, map(self.read, args), strict=False))
+    def _bind(self, parameters: tuple[Any, ...], args: tuple[Any, ...]) -> dict[Any, abc.Callable[[], Shape]]:
+        """Each is read only where it is used, since one such as the dtype of an NDArray is no type of a value."""
+        return {parameter: partial(self.read, arg) for parameter, arg in zip(parameters, args, strict=False)}
 
 
 def _text_as_paths(shape: Shape) -> Shape:

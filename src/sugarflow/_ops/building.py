@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from .._errors import Place, WorkflowError, here
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Misuse(WorkflowError, TypeError):
@@ -86,7 +83,7 @@ class GlobalContext:
 GLOBAL_CONTEXT = GlobalContext()
 
 
-def block(steps: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
+def block[**P, T](steps: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
     """`contextmanager` for a block of a workflow. Calling it without `with` is a reported problem."""
 
     @wraps(steps)

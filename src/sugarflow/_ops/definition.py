@@ -15,8 +15,6 @@ from .._errors import Place, here
 if TYPE_CHECKING:
     from .signatures import Signature
 
-_RETURNS = ("RETURN_VALUE", "RETURN_CONST")
-
 
 class Definition:
     """`target` is a function, or a class or instance in class form."""
@@ -49,9 +47,7 @@ class Definition:
         from itertools import pairwise
 
         steps = get_instructions(self.inner) if inspect.isfunction(self.inner) else iter(())
-        returned = [
-            it if it.opname == "RETURN_CONST" else last for last, it in pairwise(steps) if it.opname in _RETURNS
-        ]
+        returned = [last for last, it in pairwise(steps) if it.opname == "RETURN_VALUE"]
         return self.yields or any("_CONST" not in it.opname or it.argval is not None for it in returned)
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_type_hints
 
 from .._errors import here
 from .._runtime.markers import NO_DEFAULT, OPIO, Artifact, OPIOSign, Parameter, with_defaults
@@ -15,8 +15,6 @@ from .definition import Definition, enclosing_names
 from .modules import live_class
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .settings import Settings
     from .static import OpDecorator
 

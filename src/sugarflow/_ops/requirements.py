@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -53,10 +52,8 @@ def _file(path: Path, above: tuple[Path, ...]) -> Iterator[str]:
 
 
 def _dependencies(text: str, path: Path) -> list[str]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    import tomllib
+
     try:
         return list(tomllib.loads(text)["project"]["dependencies"])
     except tomllib.TOMLDecodeError as error:

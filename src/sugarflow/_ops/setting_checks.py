@@ -72,7 +72,7 @@ def _table(key: Callable[[Any], Any], item: Callable[[Any], Any]) -> Callable[[A
 def _json(value: Any) -> Any:
     try:
         return json.loads(json.dumps(dict(value), allow_nan=False))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("is not a dict of plain values, as in Kubernetes' own YAML") from None
 
 

@@ -141,7 +141,7 @@ def accepts(target: Shape, source: Shape) -> bool:
         return not field_faults(target, source)
     if kind == "Enum":
         return True
-    return len(target) == len(source) and all(map(accepts, target[1:], source[1:]))
+    return len(target) == len(source) and all(map(accepts, target[1:], source[1:], strict=True))
 
 
 def field_faults(target: Shape, source: Shape) -> list[str]:

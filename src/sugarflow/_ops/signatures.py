@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+from annotationlib import Format
 from collections import ChainMap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -61,7 +62,8 @@ def _of_class(target: Any) -> Signature:
 
 
 def _of_function(definition: Definition) -> Signature:
-    found, signature = Signature({}, {}, [], [], None, {}, []), inspect.signature(definition.target)
+    found = Signature({}, {}, [], [], None, {}, [])
+    signature = inspect.signature(definition.target, annotation_format=Format.FORWARDREF)
     for name, parameter in signature.parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             message = f"{definition.name}() takes {parameter}, but every input needs a name. Take a list or a dict."

@@ -3,40 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, Unpack, overload
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
-
     from .._runtime.markers import OPIO, OPIOSign
     from .op import OP
     from .settings import Settings
 
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R_co = TypeVar("R_co", covariant=True)
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-T = TypeVar("T")
 
-
-class Mappable(Generic[P, R_co]):
+class Mappable[**P, R]:
     """What ops and workflow functions have in common. As a Protocol, pyright could not bind `map`."""
 
     if TYPE_CHECKING:
 
-        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
         # `self` is a Callable here because mypy checks the item types in no other form.
         @overload  # type: ignore[no-overload-impl]
-        def map(self: Callable[Concatenate[A, Q], T], xs: Iterable[A], /, *_: Q.args, **fixed: Q.kwargs) -> list[T]: ...
+        def map[A, **Q, T](
+            self: Callable[Concatenate[A, Q], T], xs: Iterable[A], /, *_: Q.args, **fixed: Q.kwargs
+        ) -> list[T]: ...
         @overload
-        def map(
+        def map[A, B, **Q, T](
             self: Callable[Concatenate[A, B, Q], T], xs: Iterable[A], ys: Iterable[B], /, *_: Q.args, **fixed: Q.kwargs
         ) -> list[T]: ...
         @overload
-        def map(
+        def map[A, B, C, **Q, T](
             self: Callable[Concatenate[A, B, C, Q], T],
             xs: Iterable[A],
             ys: Iterable[B],
@@ -53,7 +45,7 @@ class Mappable(Generic[P, R_co]):
         def __rlshift__(self, other: Any) -> Any: ...
 
 
-class Op(Mappable[P, R_co]):
+class Op[**P, R](Mappable[P, R]):
     """The type of what `@op` returns, for annotating a function that takes an op."""
 
     __name__: str
@@ -61,7 +53,7 @@ class Op(Mappable[P, R_co]):
     if TYPE_CHECKING:
 
         @property
-        def fn(self) -> Callable[P, R_co]: ...
+        def fn(self) -> Callable[P, R]: ...
         def get_input_sign(self) -> OPIOSign: ...
         def get_output_sign(self) -> OPIOSign: ...
         def execute(self, op_in: OPIO) -> OPIO: ...
@@ -71,23 +63,25 @@ class Decorator(Protocol):
     @overload
     def __call__(self, target: type[OP] | OP, /) -> Op[..., dict[str, Any]]: ...
     @overload
-    def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /) -> Op[P, T]: ...
+    def __call__[**P, T](self, target: Callable[P, Coroutine[Any, Any, T]], /) -> Op[P, T]: ...
     @overload
-    def __call__(self, target: Callable[P, AsyncIterator[T]], /) -> Op[P, Iterator[T]]: ...
+    def __call__[**P, T](self, target: Callable[P, AsyncIterator[T]], /) -> Op[P, Iterator[T]]: ...
     @overload
-    def __call__(self, target: Callable[P, T], /) -> Op[P, T]: ...
+    def __call__[**P, T](self, target: Callable[P, T], /) -> Op[P, T]: ...
 
 
 class OpDecorator(Protocol):
     @overload
     def __call__(self, target: type[OP] | OP, /, **settings: Unpack[Settings]) -> Op[..., dict[str, Any]]: ...
     @overload
-    def __call__(self, target: Callable[P, Coroutine[Any, Any, T]], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
+    def __call__[**P, T](
+        self, target: Callable[P, Coroutine[Any, Any, T]], /, **settings: Unpack[Settings]
+    ) -> Op[P, T]: ...
     @overload
-    def __call__(
+    def __call__[**P, T](
         self, target: Callable[P, AsyncIterator[T]], /, **settings: Unpack[Settings]
     ) -> Op[P, Iterator[T]]: ...
     @overload
-    def __call__(self, target: Callable[P, T], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
+    def __call__[**P, T](self, target: Callable[P, T], /, **settings: Unpack[Settings]) -> Op[P, T]: ...
     @overload
     def __call__(self, /, **settings: Unpack[Settings]) -> Decorator: ...

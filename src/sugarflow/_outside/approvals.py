@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from .._graph.refs import mistake
 from .._ops.annotations import Uncarriable, shape_of
@@ -14,13 +14,11 @@ from .ready import ready_op
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
-T = TypeVar("T")
-
 
 @overload
 def approval(prompt: str, *, name: str | None = None, after: Any = None) -> bool: ...
 @overload
-def approval(prompt: str, type: TypeForm[T], *, name: str | None = None, after: Any = None) -> T: ...
+def approval[T](prompt: str, type: TypeForm[T], *, name: str | None = None, after: Any = None) -> T: ...
 def approval(prompt: str, type: Any = bool, *, name: str | None = None, after: Any = None) -> Any:
     """Pause until someone supplies a value of `type`: by `sugarflow approve`, `run.approve()` or Argo's UI."""
     from .._runtime.approval import approval as wait

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .._errors import SugarflowError
 from .._graph.flow import each
@@ -22,8 +22,6 @@ from .._runtime.remote_store import Credentials
 from .ready import ready_op
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .._ops.settings import Settings
 
 Variables = Mapping[str, str | Secret]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from .._ops import formats
 from .._ops.annotations import Uncarriable, shape_of
@@ -19,11 +19,10 @@ from .._runtime.web import HttpResponse as HttpResponse
 from .ready import ready_op
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeForm, Unpack
+    from typing_extensions import TypeForm
 
     from .._ops.options import Duration
 
-T = TypeVar("T")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
@@ -42,7 +41,7 @@ class Request(Settings, total=False):
 
 
 @overload
-def http(url: str, *, returns: TypeForm[T], **request: Unpack[Request]) -> T: ...
+def http[T](url: str, *, returns: TypeForm[T], **request: Unpack[Request]) -> T: ...
 @overload
 def http(url: str, **request: Unpack[Request]) -> HttpResponse: ...
 def http(url: str, *, returns: Any = None, **request: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .._graph.flow import cleanup
 from .._graph.refs import Ref
@@ -13,8 +13,6 @@ from .http import seconds_of
 from .ready import ready_op
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .._ops.options import Duration
     from .._ops.settings import Settings
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from .._graph.calls import invoke
 from .._graph.nodes import Call, Service, Variable
@@ -13,8 +13,6 @@ from .._ops.op import template_of
 from .ready import ready_op
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .._ops.settings import Settings
 
 

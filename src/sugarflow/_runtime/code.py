@@ -71,8 +71,8 @@ def install(code: Code, origins: dict[str, str], folder: str) -> None:
     class Loader(SourceFileLoader):
         def get_code(self, fullname: str) -> Any:
             name = os.path.relpath(self.path, folder).replace(os.sep, "/")
-            # Old Pythons cannot evaluate `list[int]` or `int | None`.
-            flags = _LAZY_ANNOTATIONS if sys.version_info[:2] < (3, 10) else 0
+            # The client's Python defers annotations, so they may name what an older one cannot evaluate.
+            flags = _LAZY_ANNOTATIONS if sys.version_info[:2] < (3, 14) else 0
             return compile(self.get_data(self.path), origins.get(name, self.path), "exec", flags, dont_inherit=True)
 
     def finder(path: str) -> FileFinder:

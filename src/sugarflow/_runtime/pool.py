@@ -26,6 +26,7 @@ class _Running:
     def __init__(self, job: Job, worker: WorkerProcess, protected: bool) -> None:
         self.job, self.worker, self.protected = job, worker, protected
         self.row, self.shown, self.expired = 0, 0, False
+        self.started = time.time()  # Before the job is sent, since it may end before this thread runs again.
         self.gpus: list[str] = []
         self.lock = threading.Lock()
 
@@ -134,7 +135,7 @@ class Pool:
                     running.worker.send(KILL)
 
     def _results(self, running: _Running) -> Iterator[list[Record]]:
-        job, timer, started, logged, code = running.job, None, time.time(), 0, None
+        job, timer, started, logged, code = running.job, None, running.started, 0, None
         yield [{"status": "Running", "started": started, "log": (os.path.basename(job["log"]), 0, -1)}]
         while code is None:
             results = []

@@ -43,7 +43,7 @@ def _changed_by_main(part: Slice) -> Iterator[Problem]:
 def _equal(now: object, written: object) -> bool:
     try:
         return bool(now == written)
-    except (TypeError, ValueError):  # It holds an array, say.
+    except TypeError, ValueError:  # It holds an array, say.
         return False
 
 
