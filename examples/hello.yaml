@@ -113,7 +113,9 @@ spec:
 
           from __future__ import annotations
 
-          from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+          from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+          from .declaring import NamedTuple
 
           if TYPE_CHECKING:
               from pathlib import Path
@@ -697,17 +699,7 @@ spec:
 
           import json
           from hashlib import sha256
-          from typing import TYPE_CHECKING, Any, List
-
-          if TYPE_CHECKING:
-              from typing import TypedDict as TypedDict
-          else:
-
-              class TypedDict:
-                  """Only type checkers read these classes, and the real one compiles each annotation at every start."""
-
-                  def __init_subclass__(cls, total: bool = True) -> None: ...
-
+          from typing import Any, List
 
           Data = Any
           Shape = List[Any]  # An annotation as plain data, such as ["list", ["int"]].
@@ -763,6 +755,30 @@ spec:
           def class_name(address: str) -> str:
               """The bare name in an address such as "package.module:Outer.Inner"."""
               return address.rpartition(":")[2].rpartition(".")[2]
+      - name: SUGARFLOW_RUNTIME_declaring
+        value: |
+          """Two bases from `typing`, whose own compile each annotation at every start, and load `ast` to do so."""
+
+          from collections import namedtuple
+          from typing import TYPE_CHECKING
+
+          if TYPE_CHECKING:
+              from typing import NamedTuple as NamedTuple
+              from typing import TypedDict as TypedDict
+          else:
+
+              class TypedDict:
+                  """Only type checkers read these classes."""
+
+                  def __init_subclass__(cls, total: bool = True) -> None: ...
+
+              class _Fields(type):
+                  def __new__(cls, name: str, bases: tuple, body: dict) -> type:
+                      fields = list(body["__annotations__"])  # Needs `from __future__ import annotations`.
+                      base = namedtuple(name, fields, defaults=[body.pop(field) for field in fields if field in body])
+                      return type(name, (base,), {**body, "__slots__": ()})
+
+              NamedTuple = type.__new__(_Fields, "NamedTuple", (), {})
       - name: SUGARFLOW_RUNTIME_expressions
         value: |
           """Expressions over data: `[operation, *operands]`. They mean what Python means, and never run users' code."""
@@ -1151,7 +1167,8 @@ spec:
           from functools import lru_cache
           from typing import Any, Iterator, List, Literal, Mapping, Union
 
-          from .data import Data, Shape, TypedDict, digest, dumps
+          from .data import Data, Shape, digest, dumps
+          from .declaring import TypedDict
 
           Expr = List[Any]
           UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.
@@ -1339,7 +1356,8 @@ spec:
           from . import code, shim, wire
           from .attempt import Attempts, checkpoint_of, leave
           from .blobs import Blobs
-          from .data import Data, TypedDict
+          from .data import Data
+          from .declaring import TypedDict
           from .expressions import Evaluator, Variables
           from .outbox import Outbox
           from .plan import Expr, Node, Op, code_of, path_of, share
@@ -1569,7 +1587,8 @@ spec:
           from functools import lru_cache
           from typing import Iterable
 
-          from .data import Data, TypedDict, digest
+          from .data import Data, digest
+          from .declaring import TypedDict
           from .plan import Node, RetryRule, address_of, children, path_of
 
           _FATAL, _TRANSIENT = "FatalError", "TransientError"
@@ -1763,7 +1782,7 @@ spec:
           import os
           from typing import Any, Mapping
 
-          from .data import TypedDict
+          from .declaring import TypedDict
 
           CHECKPOINT_VOLUME = "/sugarflow-checkpoints"
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._argo.options import DoesNotFit, Options
 from ._argo.workflow import Compiled, compile_plan
@@ -14,6 +14,7 @@ from ._errors import WorkflowError
 from ._planning import Checked
 from ._runtime.blobs import Blobs
 from ._runtime.data import dumps
+from ._runtime.declaring import NamedTuple
 from ._runtime.plan import Plan
 
 LABEL = "sugarflow/workflow"

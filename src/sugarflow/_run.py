@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
 
 from ._errors import SugarflowError, suggest
 from ._ops.codecs import use_objects
@@ -14,6 +14,7 @@ from ._ops.shapes import fields_of, parts, splits_into_fields
 from ._runtime.api import Failure
 from ._runtime.blobs import Blobs, MissingData
 from ._runtime.data import Data, Shape, class_name, describe
+from ._runtime.declaring import NamedTuple
 from ._runtime.records import Record
 from ._runtime.values import ANY, Decoder, Encoder, Mismatch
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ._errors import ClusterError, SugarflowError, suggest
 from ._home import home, local_names
 from ._run import Run
+from ._runtime.declaring import NamedTuple
 
 if TYPE_CHECKING:
     from ._cluster.settings import Cluster

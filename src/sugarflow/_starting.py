@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ._errors import SugarflowError, suggest
+from ._runtime.declaring import NamedTuple
 
 if TYPE_CHECKING:
     import os

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._runtime.data import Shape
+from .._runtime.declaring import NamedTuple
 from .._runtime.expressions import LEAVES, operands
 from .._runtime.plan import Expr
 from .._runtime.protocol import INDEX, STEP

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._runtime.declaring import NamedTuple
 from .._runtime.plan import walk
 from .._runtime.records import Record, ids_in
 from .._runtime.wire import keys_in

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._lengths import known_length
 from .._ops.shapes import members
 from .._runtime.data import Shape, tag_of
+from .._runtime.declaring import NamedTuple
 from .._runtime.plan import Expr
 from .._runtime.wire import ALWAYS_INLINE, cost, to_text
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._ops.settings import merged
 from .._runtime.blobs import Blobs
 from .._runtime.data import Data, describe
+from .._runtime.declaring import NamedTuple
 from .._runtime.plan import Expr, Plan
 from .._runtime.protocol import ENDING
 from .._runtime.wire import parameter_names, to_text

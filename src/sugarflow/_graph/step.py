@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import suggest
 from .._ops.building import GLOBAL_CONTEXT, Wirable
 from .._ops.op import template_of
 from .._ops.shapes import UNKNOWN, holds_files, splits_into_fields
+from .._runtime.declaring import NamedTuple
 from .calls import invoke
 from .refs import Ref, lift, mistake
 

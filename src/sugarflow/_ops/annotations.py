@@ -14,6 +14,7 @@ from typing import Any, get_args, get_origin
 from .._runtime import scalars
 from .._runtime.api import Outcome
 from .._runtime.data import Shape
+from .._runtime.declaring import NamedTuple
 from .._runtime.markers import Artifact, BigParameter, Parameter
 from .._runtime.values import ANY, origin_of
 from .codecs import PICKLED, NestedDict, object_shape, pickled
@@ -82,7 +83,7 @@ def field_names(cls: Any) -> list[str] | None:
     return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
 
 
-class _Reader(typing.NamedTuple):
+class _Reader(NamedTuple):
     names: abc.Mapping[str, Any]
     type_variables: dict[Any, abc.Callable[[], Shape]]
     inside: tuple[Any, ...]  # The classes and aliases that are being read.

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from .._errors import Place, WorkflowError, here
+from .._runtime.declaring import NamedTuple
 
 
 class Misuse(WorkflowError, TypeError):

@@ -6,10 +6,11 @@ import inspect
 import sys
 from annotationlib import Format
 from collections import ChainMap
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._errors import Problem
 from .._runtime.data import Shape
+from .._runtime.declaring import NamedTuple
 from .._runtime.markers import with_defaults
 from .._runtime.values import STREAMS
 from .annotations import Uncarriable, evaluated, shape_of

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .._graph.calls import invoke
 from .._graph.nodes import Call, Service, Variable
 from .._graph.refs import variable_ref
 from .._ops.building import GLOBAL_CONTEXT, Misuse, block
 from .._ops.op import template_of
+from .._runtime.declaring import NamedTuple
 from .ready import ready_op
 
 if TYPE_CHECKING:

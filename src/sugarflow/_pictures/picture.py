@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from .._runtime.declaring import NamedTuple
 
 # Fill and border, by a box's kind or status.
 COLOURS = {

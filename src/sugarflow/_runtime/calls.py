@@ -6,11 +6,12 @@ import os
 import threading
 import time
 from itertools import count
-from typing import TYPE_CHECKING, Any, Callable, Iterator, List, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Iterator, List, Protocol
 
 from .attempt import checkpoint_of
 from .blobs import Blobs
 from .data import Data
+from .declaring import NamedTuple
 from .expressions import Evaluator, Variables, variables_in
 from .plan import Call, Op, code_of
 from .records import Record, error_of, failure_of, new_record, will_retry

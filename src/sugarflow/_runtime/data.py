@@ -4,17 +4,7 @@ from __future__ import annotations
 
 import json
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, List
-
-if TYPE_CHECKING:
-    from typing import TypedDict as TypedDict
-else:
-
-    class TypedDict:
-        """Only type checkers read these classes, and the real one compiles each annotation at every start."""
-
-        def __init_subclass__(cls, total: bool = True) -> None: ...
-
+from typing import Any, List
 
 Data = Any
 Shape = List[Any]  # An annotation as plain data, such as ["list", ["int"]].

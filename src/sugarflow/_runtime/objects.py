@@ -9,9 +9,10 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 from .data import Data, Shape
+from .declaring import NamedTuple
 from .values import Mismatch, format_of
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, Iterator, List, Literal, Mapping, Union
 
-from .data import Data, Shape, TypedDict, digest, dumps
+from .data import Data, Shape, digest, dumps
+from .declaring import TypedDict
 
 Expr = List[Any]
 UNSEEN = "~"  # Starts the name of a level that paths leave out, such as a branch.

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from . import code, shim, wire
 from .attempt import Attempts, checkpoint_of, leave
 from .blobs import Blobs
-from .data import Data, TypedDict
+from .data import Data
+from .declaring import TypedDict
 from .expressions import Evaluator, Variables
 from .outbox import Outbox
 from .plan import Expr, Node, Op, code_of, path_of, share

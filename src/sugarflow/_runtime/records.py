@@ -8,7 +8,8 @@ import sys
 from functools import lru_cache
 from typing import Iterable
 
-from .data import Data, TypedDict, digest
+from .data import Data, digest
+from .declaring import TypedDict
 from .plan import Node, RetryRule, address_of, children, path_of
 
 _FATAL, _TRANSIENT = "FatalError", "TransientError"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Mapping
 
-from .data import TypedDict
+from .declaring import TypedDict
 
 CHECKPOINT_VOLUME = "/sugarflow-checkpoints"
 

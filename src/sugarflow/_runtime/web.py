@@ -10,13 +10,14 @@ import time
 from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, IncompleteRead, InvalidURL
 from ssl import SSLCertVerificationError, SSLContext
-from typing import Any, Callable, Container, NamedTuple
+from typing import Any, Callable, Container
 from urllib import request
 from urllib.error import URLError
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from .api import FatalError, TransientError, context
 from .data import Shape
+from .declaring import NamedTuple
 
 _LONGEST_WAIT = 600
 _HARMLESS = ("accept", "content-type", "git-protocol", "user-agent")  # The headers that another host may see.

@@ -16,7 +16,8 @@ from typing import IO, Any, Iterator
 from . import code, shim
 from .attempt import Attempts, leave
 from .blobs import Blobs
-from .data import Data, TypedDict, dumps
+from .data import Data, dumps
+from .declaring import TypedDict
 from .plan import Op
 from .setup import Setup
 

@@ -6,7 +6,9 @@ import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from .._runtime.declaring import NamedTuple
 
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 

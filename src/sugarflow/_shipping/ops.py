@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import Place, Problem
 from .._ops.definition import Definition
 from .._ops.shapes import classes_in, parts, splits_into_fields
 from .._runtime.code import BINARY, EXECUTOR, Code
 from .._runtime.data import Shape, digest, dumps
+from .._runtime.declaring import NamedTuple
 from .._runtime.plan import Op
 from .bundle import Bundle
 from .project import Project

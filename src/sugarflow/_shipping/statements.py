@@ -8,7 +8,8 @@ import symtable
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+
+from .._runtime.declaring import NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
