@@ -757,7 +757,7 @@ spec:
               return address.rpartition(":")[2].rpartition(".")[2]
       - name: SUGARFLOW_RUNTIME_declaring
         value: |
-          """Two bases from `typing`, whose own compile each annotation at every start, and load `ast` to do so."""
+          """Stand-ins for two bases of `typing`. The real ones load `ast` and compile each annotation at every start."""
 
           from collections import namedtuple
           from typing import TYPE_CHECKING
